@@ -13,30 +13,23 @@ from tabulate import tabulate
 
 from fairseq_ext.corpus.folder import DataFolder
 from fairseq_ext.files import write_text
+from fairseq_ext.pipeline.records import validation_losses
 from fairseq_ext.scoring import score
 from fairseq_ext.text import read_lines
 
 HEADERS = ("seed", "arm", "moved", "loss_before", "loss_after", "loss_end", "bleu", "p")
 
 
-def validations(log: Path) -> dict[int, float]:
-    """The validation loss by update, from fairseq's JSON log. fairseq-validate states no update."""
-    lines = (line[line.find("{") :] for line in log.read_text().splitlines() if '"valid_loss"' in line)
-    return {
-        int(each.get("valid_num_updates", 0)): float(each["valid_loss"]) for each in map(json.loads, lines)
-    }
-
-
 def row(folder: Path, data: DataFolder, at: int) -> list[object]:
     control, split = folder.with_name("none"), data.test_splits[0]
-    before = after = validations(control / "train.log")[at]
-    losses = validations(folder / "train.log")
+    before = after = validation_losses(control / "train.log")[at]
+    losses = validation_losses(folder / "train.log")
     moved, p = 0, ""
     if folder != control:
         moved = sum(
             stack["moved"] for stack in json.loads((folder / "order.json").read_text())["stacks"].values()
         )
-        (after,) = validations(folder / "start.log").values()
+        (after,) = validation_losses(folder / "start.log").values()
         ours, theirs = (
             list(read_lines(run / f"{split}.hyp.{data.target_lang}")) for run in (folder, control)
         )

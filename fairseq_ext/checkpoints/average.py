@@ -23,11 +23,17 @@ class Saved:
     score: float | None  # the validation metric, if it was measured
     maximize: bool  # whether a higher score is better
     reorderings: int  # how many AEIUOrder events lie before it
+    depths: tuple[int, int] = (0, 0)  # of the encoder and the decoder, which change in a run that grows
 
     def __str__(self) -> str:
         return f"{self.path} (update {self.updates}" + (
             ")" if self.score is None else f", validation {self.score:g})"
         )
+
+
+def _depths(state: store.Checkpoint) -> tuple[int, int]:
+    flags = store.options(state, "model")
+    return flags.get("encoder_layers", 0), flags.get("decoder_layers", 0)
 
 
 def files(folder: Path) -> list[Path]:
@@ -45,7 +51,9 @@ def find(folder: Path) -> list[Saved]:
         score = state.get("extra_state", {}).get("val_loss")
         score = None if score is None or math.isnan(score) else float(score)
         maximize = settings.get("maximize_best_checkpoint_metric", False)
-        saved = Saved(path, store.updates(state), score, maximize, len(store.reorderings(state)))
+        saved = Saved(
+            path, store.updates(state), score, maximize, len(store.reorderings(state)), _depths(state)
+        )
         if saved.updates not in found or (found[saved.updates].score is None and score is not None):
             found[saved.updates] = saved
     return sorted(found.values(), key=lambda saved: saved.updates)
@@ -67,6 +75,8 @@ def average(paths: Sequence[Path]) -> store.Checkpoint:
     last = states[-1]
     shapes = {name: tensor.shape for name, tensor in last["model"].items()}
     for path, state in zip(paths, states, strict=True):
+        if store.options(last, "model").get("grow_by") and _depths(state) != _depths(last):
+            raise UserError(f"{path} and {paths[-1]} lie on two sides of a growth; average fewer checkpoints")
         if {name: tensor.shape for name, tensor in state["model"].items()} != shapes:
             raise UserError(f"{path} and {paths[-1]} are different models; keep one run in a folder")
         if store.reorderings(state) != store.reorderings(last):

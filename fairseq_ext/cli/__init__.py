@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from fairseq_ext import __version__
@@ -55,11 +55,12 @@ def _dispatch(argv: list[str]) -> None:
     module.run(getattr(module, "parse", Parser.parse_args)(parser, argv[1:]))
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def guarded(command: Callable[[], None]) -> int:
+    """Run with logs on standard error, and return the exit status. A mistake is one line, not a traceback."""
     logging.basicConfig(format="%(message)s", stream=sys.stderr)
     logging.getLogger("fairseq_ext").setLevel(logging.INFO)
     try:
-        _dispatch(list(sys.argv[1:] if argv is None else argv))
+        command()
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has what it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -75,3 +76,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return guarded(lambda: _dispatch(list(sys.argv[1:] if argv is None else argv)))

@@ -31,3 +31,9 @@ def add_search_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--lenpen", type=finite, default=unset, metavar="X", help="length penalty (default: 1)"
     )
+
+
+def split_train_flags(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
+    """Whatever follows -- becomes `train_flags`, for fairseq-train."""
+    cut = argv.index("--") if "--" in argv else len(argv)
+    return parser.parse_args(argv[:cut], argparse.Namespace(train_flags=argv[cut + 1 :]))

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from fairseq_ext.cli.arguments import add_search_arguments, positive, positive_int
+from fairseq_ext.cli.arguments import add_search_arguments, positive, positive_int, split_train_flags
 from fairseq_ext.pipeline.request import Request
 from fairseq_ext.scoring import PROTOCOLS
 
@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, required=True, metavar="DIR", help="receives model.pt and results.json")
     add("--minutes", type=positive, metavar="M", help="train this long, winding the learning rate down")
     add("--tokens-per-update", type=positive_int, metavar="N", help="over all devices; sets the accumulation")
+    add("--grow-by", type=positive_int, metavar="N", help="start with N encoder layers, and add N at a time")
     add("--devices", type=positive_int, metavar="N", help="GPUs to use (default: all), or ranks on a CPU")
     add("--protocol", choices=PROTOCOLS, action="append", dest="protocols", help="also score as a paper does")
     add("--dry-run", action="store_true", help="print the commands and stop")
@@ -34,9 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--average-best", type=positive_int, metavar="N", help="by the validation metric")
 
 
-def parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
-    cut = argv.index("--") if "--" in argv else len(argv)
-    return parser.parse_args(argv[:cut], argparse.Namespace(train_flags=argv[cut + 1 :]))
+parse = split_train_flags
 
 
 def run(args: argparse.Namespace) -> None:

@@ -24,6 +24,9 @@ class DlclConfig:
     normalize_embedding: bool = option(False, "normalise the embedding too", as_word=True)
     history_norm: bool = option(True, "keep the norms that DLCL adds")
     history_window_size: int = option(-1, "how many earlier outputs a layer reads (-1: all)", rule=_WINDOW)
+    history_block_size: int = option(
+        1, "mix only between blocks of this many layers", flag="{side}_history_block_size", rule=POSITIVE
+    )
     history_dropout: float = option(0.0, "dropout on each combination", rule=RATE)
 
 

@@ -16,6 +16,7 @@ class Connection(nn.Module):
     residual_scale = 1.0  # on the skip path of every post-norm sublayer
     init_gain = 1.0  # on every branch's value weights, at initialisation
     prunable = False  # whether layers can be removed after training
+    growable = False  # whether layers can be added during training
 
     def __init__(self, config: StackConfig) -> None:
         super().__init__()
@@ -24,6 +25,9 @@ class Connection(nn.Module):
     def begin(self) -> Reader:
         """The reader for one pass. Whatever it remembers lives in it, never on the module."""
         return lambda y: y
+
+    def inherit(self, other: "Connection") -> None:
+        """Take what `other`, of the same kind but another depth, has learned for the layers that both have."""
 
     def mixing_weights(self) -> Tensor | None:
         """[rows, L + 1, n]: how much of each of y_0 ... y_L the learned or fixed mixtures take."""

@@ -14,7 +14,7 @@ from fairseq_ext.nn.dropout import Dropout
 
 
 class Residual(Connection):
-    prunable = True
+    prunable = growable = True
 
 
 class DeepNorm(Residual):
@@ -22,6 +22,8 @@ class DeepNorm(Residual):
 
     The paper's N encoder and M decoder layers are counted in sublayers, 2N and 3M, to cover any pattern.
     """
+
+    growable = False  # alpha and beta belong to one depth
 
     def __init__(self, config: StackConfig) -> None:
         super().__init__(config)

@@ -13,6 +13,7 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.pipeline.devices import accumulation
 from fairseq_ext.pipeline.request import Request
 from fairseq_ext.plugin.loading import parse_training_flags
+from fairseq_ext.plugin.models import DeepModel
 
 logger = logging.getLogger(__name__)
 MAX_TOKENS = 4096  # in one batch on one device, unless --max-tokens says otherwise
@@ -147,6 +148,10 @@ def training_flags(request: Request, data: DataFolder, ranks: int, gpu: bool) ->
     flags.fixed("--arch", request.arch, "run's own --arch")
     flags.fixed("--save-dir", request.checkpoints.absolute(), "--out")
     flags.default("--task", "deep_translation")
+    if request.grow_by:
+        if not issubclass(ARCH_MODEL_REGISTRY[request.arch], DeepModel):
+            raise UserError(f"the stock {request.arch} cannot grow; use --arch deep_transformer")
+        flags.fixed("--grow-by", request.grow_by, "run's own --grow-by")
     for name, short, language in (
         ("--source-lang", "-s", data.source_lang),
         ("--target-lang", "-t", data.target_lang),

@@ -12,6 +12,7 @@ class Request:
     arch: str = "dlcl_transformer_tiny"
     minutes: float | None = None
     tokens_per_update: int | None = None
+    grow_by: int | None = None
     devices: int | None = None
     fp16: bool = False
     bf16: bool = False

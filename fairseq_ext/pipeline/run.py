@@ -23,6 +23,7 @@ from fairseq_ext.pipeline.request import Request
 from fairseq_ext.plugin.loading import build_model, dictionary_of, parse_training_flags
 from fairseq_ext.plugin.schedule import check_wind_down
 from fairseq_ext.plugin.training import resume
+from fairseq_ext.plugin.training.growth import plan_growth
 from fairseq_ext.scoring import PROTOCOLS, Scores, tokenizer_for
 
 logger = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ def _check_model(cfg: Any, data: DataFolder) -> None:
     dictionaries = [dictionary_of(codec.symbols) for codec in (data.source_codec, data.target_codec)]
     try:
         with torch.device("meta"):
-            build_model(cfg.model, dictionaries)
+            plan_growth(cfg, build_model(cfg.model, dictionaries))
     except (ValueError, AssertionError) as error:  # how the stock models refuse their flags
         raise UserError(str(error)) from None
 
@@ -87,7 +88,9 @@ def _check_resume(request: Request, settings: dict[str, Any]) -> float:
 def _average(request: Request, data: DataFolder, updates: int) -> list[average.Saved]:
     # A killed attempt may have left a checkpoint from beyond the point where time ran out for this one.
     found = [saved for saved in average.find(request.checkpoints) if saved.updates <= updates]
-    found = [saved for saved in found if saved.reorderings == found[-1].reorderings]
+    found = [
+        each for each in found if (each.reorderings, each.depths) == (found[-1].reorderings, found[-1].depths)
+    ]
     count = request.average_best or request.average_last
     if count is None:
         found = [saved for saved in found if saved.updates >= (1 - AVERAGED_SHARE) * updates]

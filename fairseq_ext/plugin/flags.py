@@ -75,6 +75,14 @@ class AeiuScheduleConfig:
 
 
 @dataclass(frozen=True)
+class GrowthConfig:
+    """They apply to the encoder, or to a language model's one stack."""
+
+    grow_by: int = option(0, "start with this many layers, and add as many at a time", rule=NATURAL)
+    grow_at: tuple[int, ...] = option((), "grow after these updates (default: spread out)", rule=_UPDATES)
+
+
+@dataclass(frozen=True)
 class ReportingConfig(Lengths):
     """Flags that watch a run without changing it."""
 
@@ -93,6 +101,7 @@ CONFIGS = (
     AuthorsConfig,
     AeiuScheduleConfig,
     AeiuConfig,
+    GrowthConfig,
     ReportingConfig,
 )
 

@@ -42,6 +42,8 @@ _TINY = {
     "share_decoder_input_output_embed": True,
 }
 
+_DEEP_SHALLOW = {"encoder_layers": 12, "decoder_layers": 1}
+
 _DLCL = _BASE | _both(connection="dlcl")
 _DLCL_IWSLT = _size(256, 512, 4) | _both(layers=3)
 _DLCL_AUTHORS = {
@@ -55,6 +57,7 @@ _DLCL_AUTHORS = {
     "dlcl_transformer_toy": _DLCL | _size(64, 64, 4) | _both(layers=3) | _POST_NORM,
 }
 
+_SDT = _BASE | {"encoder_connection": "dlcl"}
 _DEEPNORM = _BASE | _both(connection="deepnorm")
 _SANDWICH = _BASE | {"encoder_sandwich_coefficient": lambda s: s["encoder_layers"] // 3}
 _SANDWICH_LM = _BASE | {"decoder_sandwich_coefficient": lambda s: s["decoder_layers"] * 3 // 8}
@@ -130,9 +133,13 @@ TRANSLATION: dict[str, Preset] = {
     "deep_transformer_tiny": _BASE | _TINY,
     "transformer_prenorm_wmt_en_de": _BASE | _INNER_DROPOUT,
     "transformer_prenorm_deep_wmt_en_de": _BASE | _INNER_DROPOUT | {"encoder_layers": 20},
+    "deep_shallow_transformer": _BASE | _DEEP_SHALLOW | {"dropout": 0.2},
+    "deep_shallow_transformer_tiny": _BASE | _TINY | _DEEP_SHALLOW,
     **_DLCL_AUTHORS,
     **{f"simple_{name}": preset for name, preset in _DLCL_AUTHORS.items()},
     "dlcl_transformer_tiny": _DLCL | _TINY,
+    "sdt_transformer": _SDT | _INNER_DROPOUT | {"encoder_layers": 48, "encoder_history_block_size": 6},
+    "sdt_transformer_tiny": _SDT | _TINY | {"encoder_layers": 12, "encoder_history_block_size": 3},
     "deepnorm_transformer": _DEEPNORM,
     # DeepNorm starts close to the identity, so a tied output would at first predict its own input.
     "deepnorm_transformer_tiny": _DEEPNORM | _TINY | {"share_decoder_input_output_embed": False},

@@ -37,6 +37,7 @@ FAMILIES = {
     "macaron": f"--arch macaron_transformer_tiny --encoder-layers 2 {BOTH}",
     "lv": f"--arch lv_transformer_tiny {BOTH}",
     "deepnorm": f"--arch deepnorm_transformer_tiny --encoder-layers 3 {BOTH}",
+    "grown": f"--arch sdt_transformer_tiny --encoder-layers 3 --encoder-history-block-size 1 --grow-by 1 {BOTH}",
     "stock": f"--arch transformer --encoder-layers 3 {BOTH}",
     "lm": f"--arch sandwich_transformer_lm_tiny --decoder-layers 3 {LM} --num-workers 1",
 }

@@ -33,7 +33,8 @@ class Reordering:
             return
         if flag := companions.immovable_state(trainer.cfg):
             raise UserError(f"--aeiu-order-at cannot move the optimiser's state under {flag}; drop one")
-        self.order = AeiuOrder(trainer.get_model().stacks(), config)
+        self.config = config
+        AeiuOrder(trainer.get_model().stacks(), config)  # refuses now what it could not do later
         if 0 < (last := trainer.cfg.optimization.max_update) <= max(self.schedule):
             logger.warning("--aeiu-order-at %d is not before --max-update %d", max(self.schedule), last)
 
@@ -50,19 +51,20 @@ class Reordering:
                 f"--aeiu-order-at {min(pending)} has been missed: training resumes at update {now}; "
                 "name a later update, or resume from an earlier checkpoint"
             )
-        event = self._agreed_plan(now)
-        self.order.apply(event, self._copies())
+        order = AeiuOrder(self.trainer.get_model().stacks(), self.config)  # the encoder may have grown
+        event = self._agreed_plan(order, now)
+        order.apply(event, self._copies())
         self.events.append(event)
         logger.info("AEIUOrder after update %d\n%s", now, "\n".join(describe(event)))
         return True
 
-    def _agreed_plan(self, update: int) -> Event:
+    def _agreed_plan(self, order: AeiuOrder, update: int) -> Event:
         """The first rank decides, since rounding could rank two close scores differently elsewhere."""
         trainer = self.trainer
         outcome: Event | str | None = None
         if trainer.is_data_parallel_master:
             try:
-                outcome = self.order.plan(self._exact_weights(), update)
+                outcome = order.plan(self._exact_weights(), update)
             except UserError as error:  # the other ranks must fail too, not wait
                 outcome = str(error)
         if trainer.data_parallel_world_size > 1:

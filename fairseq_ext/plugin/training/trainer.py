@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 from fairseq import checkpoint_utils, utils
 from fairseq.distributed import utils as distributed_utils
+from fairseq.logging import metrics
 from fairseq.logging.meters import AverageMeter
 from fairseq.modules import LayerDropModuleList
 from fairseq.trainer import Trainer
@@ -26,6 +28,7 @@ from fairseq_ext.plugin.schedule import WindDown
 from fairseq_ext.plugin.task import open_data
 from fairseq_ext.plugin.training import memory, precision, resume, sparse
 from fairseq_ext.plugin.training.divergence import LossWatch, diverged, warn_of_stock_post_norm
+from fairseq_ext.plugin.training.growth import Growth
 from fairseq_ext.plugin.training.reordering import Reordering
 from fairseq_ext.plugin.training.termination import Termination
 
@@ -67,6 +70,9 @@ class DeepTrainer(Trainer):
         self.validation = AverageMeter()  # the loss of the present weights, if they were validated
         self.reordering = Reordering(self)
         self.termination = Termination()
+        self.cpu_seconds = (
+            0.0  # in updates, on this rank; unlike the clock, it ignores a wait for a busy core
+        )
         self.epoch_itr: Any = None
         self.position: dict[str, Any] | None = None  # in the data, after this process's last update
         self.resumed_from: tuple[dict[str, Any], tuple[int, int]] | None = None  # a position and its layout
@@ -75,6 +81,7 @@ class DeepTrainer(Trainer):
             model.warn_of_risks()
         else:
             warn_of_stock_post_norm(self.cfg.model)
+        self.growth = Growth(self)  # last, as the lines above must see the full depth
         if self.is_data_parallel_master:
             remove_drafts(Path(self.cfg.checkpoint.save_dir))
 
@@ -93,12 +100,15 @@ class DeepTrainer(Trainer):
 
     def train_step(self, samples: list[Any], raise_oom: bool = True) -> Any:
         if self.position is None and self.epoch_itr is not None:
-            with memory.advising(self.cfg):
+            with memory.advising(self.cfg), self.growth.at_full_depth():
                 memory.try_hardest_batches(self, self.epoch_itr)
             self.termination.listen()
         self._stop_if_terminated()
         self.validation.reset()
-        if self.reordering.before_update():
+        started = time.process_time()
+        if grew := self.growth.before_update():
+            _patience().clear()
+        if self.reordering.before_update() or grew:
             self.watch = LossWatch()  # the loss is expected to jump
         try:
             with memory.advising(self.cfg):
@@ -108,6 +118,7 @@ class DeepTrainer(Trainer):
                 raise
             update = self.get_num_updates() + 1
             raise diverged(update, "the gradients overflow", self.cfg.common.fp16) from None
+        self.cpu_seconds += time.process_time() - started
         if self.epoch_itr is not None:
             self.position = self.epoch_itr.state_dict()
         if stats is not None:  # else fp16 overflowed, and the update was skipped
@@ -141,10 +152,17 @@ class DeepTrainer(Trainer):
         sparse.drop_idle_gradients(self.get_model(), self.optimizer)
         return norm
 
+    def lr_step_update(self) -> Any:
+        if not self.growth.rewound:
+            return super().lr_step_update()
+        rate = self.lr_scheduler.step_update(self.get_num_updates() - self.growth.rewound)
+        metrics.log_scalar("lr", rate, weight=0, priority=300)
+        return rate
+
     def cumulative_training_time(self) -> float:
         return float(super().cumulative_training_time())  # a tensor, on several ranks
 
-    def _count_ranks(self, vote: bool) -> int:
+    def count_ranks(self, vote: bool) -> int:
         """How many ranks say yes. It also waits for all of them."""
         if self.data_parallel_world_size == 1:
             return int(vote)
@@ -153,7 +171,7 @@ class DeepTrainer(Trainer):
 
     def _stop_if_terminated(self) -> None:
         """Between two updates, once any rank has had SIGTERM, all of them save and leave."""
-        if not self._count_ranks(self.termination.requested):
+        if not self.count_ranks(self.termination.requested):
             return
         saving = self.cfg.checkpoint
         if self.position is not None and not saving.no_save and self.may_save():
@@ -164,7 +182,7 @@ class DeepTrainer(Trainer):
             last = Path(saving.save_dir, f"checkpoint_last{self.checkpoint_suffix}.pt")
             self.save_checkpoint(str(last), extra)
         logger.warning("terminated after update %d; the same command continues", self.get_num_updates())
-        self._count_ranks(True)  # once one rank has left, a launcher gives the others only seconds
+        self.count_ranks(True)  # once one rank has left, a launcher gives the others only seconds
         sys.exit(128 + signal.SIGTERM)
 
     def _watch_loss(self, stats: dict[str, Any]) -> None:
@@ -220,9 +238,11 @@ class DeepTrainer(Trainer):
             "layout": self._layout(),
             "patience": dict(_patience()),
             "watch": dataclasses.asdict(self.watch),
+            "cpu_seconds": self.cpu_seconds,
             "scaler": precision.scaler_counters(self.optimizer),
         }
         store.record(state)["reorderings"] = self.reordering.events
+        self.growth.save(state)
         if self.data:
             embed_codecs(state, self.data)
         elif codec := getattr(self.task, "codec", None):  # a masked LM's, which fine-tuning needs
@@ -244,13 +264,15 @@ class DeepTrainer(Trainer):
 
     def load_checkpoint(self, filename: str, reset_optimizer: bool = False, *args: Any, **kwargs: Any) -> Any:
         found = Path(filename).is_file()
-        if 0 < self._count_ranks(found) < self.data_parallel_world_size:  # fairseq would hang
+        if 0 < self.count_ranks(found) < self.data_parallel_world_size:  # fairseq would hang
             raise UserError(
                 f"only some ranks see {filename}; keep it on a file system that all machines share"
             )
         state = store.load(Path(filename)) if found else {}
         saved = store.record(state).get("training")
         changes = "; ".join(resume.differences(saved["settings"], self.settings).values()) if saved else ""
+        if found:
+            self.growth.restore(state, Path(filename), resuming=not reset_optimizer)
         try:
             extra_state = super().load_checkpoint(filename, reset_optimizer, *args, **kwargs)
         except Exception as error:
@@ -272,6 +294,7 @@ class DeepTrainer(Trainer):
     def _resume(self, saved: dict[str, Any], extra_state: dict[str, Any]) -> None:
         self.watch = LossWatch(**saved["watch"]) if self.reporting.divergence_patience else LossWatch()
         _patience().update(saved["patience"])
+        self.cpu_seconds = saved.get("cpu_seconds", 0.0)
         if self.data_parallel_world_size > 1:  # or each rank would read its own clock
             self._cumulative_training_time = extra_state["previous_training_time"]
         position = None if self.cfg.checkpoint.reset_dataloader else extra_state["train_iterator"]
