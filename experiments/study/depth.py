@@ -1,0 +1,155 @@
+"""The two experiments of docs/depth.md. Run again, each continues where it stopped.
+
+    python experiments/study/depth.py thousand DATA OUT [--layers N] [--updates N] [-- FAIRSEQ-TRAIN FLAGS]
+    python experiments/study/depth.py gradients DATA OUT [--layers N] [--updates N] [-- FAIRSEQ-TRAIN FLAGS]
+
+Each prints a table, and writes its numbers and a plot to OUT/NAME.json and OUT/NAME.png.
+"""
+
+import argparse
+import logging
+import re
+import statistics
+import sys
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from plotting import save
+from tabulate import tabulate
+
+from fairseq_ext.checkpoints import store
+from fairseq_ext.cli import Parser, guarded
+from fairseq_ext.cli.arguments import positive_int, split_train_flags
+from fairseq_ext.corpus.folder import DataFolder
+from fairseq_ext.files import write_json
+from fairseq_ext.pipeline.commands import execute, script
+from fairseq_ext.pipeline.plan import training_flags
+from fairseq_ext.pipeline.progress import Progress
+from fairseq_ext.pipeline.records import training_losses, validation_losses
+from fairseq_ext.pipeline.request import Request
+from fairseq_ext.pipeline.run import run
+from fairseq_ext.plugin.loading import load_model
+from fairseq_ext.search.fitness import HeldOut
+
+POST_NORM = "--no-encoder-normalize-before --no-decoder-normalize-before"
+CONNECTIONS = {
+    "post-norm": ("deep_transformer_tiny", POST_NORM),
+    "pre-norm": ("deep_transformer_tiny", ""),
+    "DLCL, post-norm": ("dlcl_transformer_tiny", POST_NORM),
+    "DLCL, pre-norm": ("dlcl_transformer_tiny", ""),
+    "DeepNorm": ("deepnorm_transformer_tiny", ""),
+}
+_NORMS = re.compile(rb"encoder gradient norms by layer: (.*)")
+
+
+class Silent(Progress):
+    def read(self, line: str) -> None:
+        """Two lines of norms for each update are for the log alone."""
+
+
+def request(args: argparse.Namespace, out: Path, arch: str, flags: str) -> Request:
+    words = (
+        f"--encoder-layers {args.layers} --max-update {args.updates} --no-epoch-checkpoints {flags}".split()
+    )
+    return Request(
+        data=args.data, out=out, arch=arch, tokens_per_update=512, train_flags=[*words, *args.train_flags]
+    )
+
+
+def thousand(args: argparse.Namespace) -> None:
+    """A narrow encoder at full depth from its first update, and what it loses with another line's source."""
+    flags = (
+        "--encoder-embed-dim 32 --encoder-ffn-embed-dim 32 --decoder-ffn-embed-dim 128 --decoder-layers 1 "
+        "--encoder-attention-heads 1 --decoder-attention-heads 2 --encoder-history-block-size 5 "
+        "--lr 5e-3 --log-interval 10 --save-interval-updates 100 --keep-interval-updates 1"
+    )
+    asked = request(args, args.out / "thousand", "sdt_transformer_tiny", flags)
+    scores = next(iter(run(asked).values()))
+    state = store.load(asked.model)
+    model, valid = load_model(state, asked.model), HeldOut(state, args.data, "valid", examples=5000)
+    own = valid.measure(model).loss
+    for batch in valid.batches:  # a batch's lines have nearly one length, which so gives little away
+        batch["net_input"]["src_tokens"] = batch["net_input"]["src_tokens"].roll(len(batch["id"]) // 2, 0)
+    found = {
+        "layers": len(model.encoder.stack.layers),
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "loss with the right sources": own,
+        "loss with shuffled sources": valid.measure(model).loss,
+        "bleu": scores.bleu,
+        "chrf": scores.chrf,
+    }
+    curves = {"training": training_losses, "validation": validation_losses}
+    losses = {name: sorted(of(asked.out / "train.log").items()) for name, of in curves.items()}
+    write_json(args.out / "thousand.json", found | losses)
+    print(tabulate([found.values()], list(found), "github", floatfmt=".2f"))
+
+    figure = Figure(figsize=(7, 3), layout="constrained")
+    axes = figure.subplots()
+    for name, points in losses.items():
+        axes.plot(*zip(*points, strict=True), "o" if name == "validation" else "-", label=name)
+    axes.set(xlabel="Updates", ylabel="Loss, bits a token", title=f"An encoder of {found['layers']:,} layers")
+    axes.legend(frameon=False)
+    save(figure, args.out / "thousand.png")
+
+
+def gradients(args: argparse.Namespace) -> None:
+    """The norm of each encoder layer's gradient, at the first update and over the last tenth."""
+    common = (
+        "--encoder-embed-dim 64 --encoder-ffn-embed-dim 128 --lr 2.5e-3 --inspect-grad True --log-interval 1"
+    )
+    found = {}
+    for name, (arch, flags) in CONNECTIONS.items():
+        asked = request(args, args.out / re.sub(r"\W+", "-", name.lower()), arch, f"{common} {flags}")
+        asked.out.mkdir(parents=True, exist_ok=True)
+        command = [script("fairseq-train"), *training_flags(asked, DataFolder(args.data), ranks=1, gpu=False)]
+        execute(command, log := asked.out / "train.log", Silent(), {}, None)
+        norms = [list(map(float, line.split())) for line in _NORMS.findall(log.read_bytes())]
+        late = zip(*norms[-max(args.updates // 10, 1) :], strict=True)
+        found[name] = {
+            "first": norms[0],
+            "last": [statistics.median(layer) for layer in late],
+            "validation loss": max(validation_losses(log).items())[1],
+        }
+    write_json(args.out / "gradients.json", found)
+    rows = [
+        (
+            name,
+            *(f"{each[when][0] / each[when][-1]:.2g}" for when in ("first", "last")),
+            each["validation loss"],
+        )
+        for name, each in found.items()
+    ]
+    print(
+        tabulate(rows, ["", "Bottom / top, first", "Bottom / top, last", "Validation loss"], "github", ".2f")
+    )
+
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    titles = {"first": "The first update", "last": f"The last tenth of {args.updates:,} updates (median)"}
+    for axes, (when, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
+        for name, each in found.items():
+            axes.semilogy(range(1, len(each[when]) + 1), each[when], label=name if when == "first" else None)
+        axes.set(xlabel="Encoder layer, from the input", title=title)
+    figure.axes[0].set_ylabel("Norm of the layer's gradient")
+    figure.legend(loc="outside lower center", ncols=len(found), frameon=False)
+    save(figure, args.out / "gradients.png")
+
+
+def main(argv: list[str]) -> None:
+    logging.basicConfig(
+        format="%(message)s", level=logging.WARNING, force=True
+    )  # importing fairseq set it up
+    experiments = {"thousand": (thousand, 1000, 600), "gradients": (gradients, 48, 300)}
+    parser = Parser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("experiment", choices=experiments)
+    parser.add_argument("data", type=Path, metavar="DATA", help="a folder from `fairseq-ext prepare`")
+    parser.add_argument("out", type=Path, metavar="OUT")
+    parser.add_argument("--layers", type=positive_int, metavar="N", help="default: 1000; for gradients 48")
+    parser.add_argument("--updates", type=positive_int, metavar="N", help="default: 600; for gradients 300")
+    args = split_train_flags(parser, argv)
+    experiment, layers, updates = experiments[args.experiment]
+    args.layers, args.updates = args.layers or layers, args.updates or updates
+    experiment(args)
+
+
+if __name__ == "__main__":
+    sys.exit(guarded(lambda: main(sys.argv[1:])))

@@ -1,0 +1,108 @@
+"""The study's choices and sums, on runs whose outcome is set here. test_readme.py trains one for real."""
+
+import json
+import shutil
+from pathlib import Path
+from subprocess import CompletedProcess
+
+import pytest
+
+from fairseq_ext.checkpoints import store
+from fairseq_ext.corpus.folder import DataFolder
+from fairseq_ext.scoring import score
+from tests.conftest import ROOT
+
+CHECKPOINT = ROOT / "tests" / "formats" / "v1" / "checkpoint_last.pt"
+SYSTEMS = """
+[base]
+arch = deep_transformer_tiny
+rates = 0.1 0.2 0.3
+[good]
+like = base
+flags = --dropout 0.1
+[ruined]
+arch = deep_transformer_tiny
+rates = 0.3
+"""
+
+
+@pytest.fixture
+def started(study, toy_data, monkeypatch):
+    """The runs so far. Rate 0.2 has the best validation loss, 0.1 the best test score, and 0.3 diverges."""
+    (references,), runs = DataFolder(toy_data).references("test"), []
+
+    def run(command, **_):
+        out = Path(command[command.index("--out") + 1])
+        rate, seed = (command[command.index(flag) + 1] for flag in ("--lr", "--seed"))
+        runs.append((out.parent.name, rate, int(seed)))
+        (out / "checkpoints").mkdir(parents=True, exist_ok=True)
+        if rate == "0.3":
+            return CompletedProcess(command, 2, "", "fairseq-ext: error: training diverged at update 3\n")
+        if seed == "9":
+            return CompletedProcess(command, 2, "", "fairseq-ext: error: out of memory\n")
+        right = 30 if rate == "0.1" else int(seed) + (26 if out.parent.name == "good" else 2)
+        lines = [line if index < right else "nein" for index, line in enumerate(references)]
+        (out / "test.hyp.de").write_text("".join(line + "\n" for line in lines), encoding="utf-8")
+        (out / "results.json").write_text(
+            json.dumps(score(lines, [references], "de").to_json() | {"updates": 8})
+        )
+        losses = {4: 1 if rate == "0.1" else 6, 8: 5 if rate == "0.1" else 4}
+        records = (
+            json.dumps({"valid_loss": str(loss), "valid_num_updates": str(n)}) for n, loss in losses.items()
+        )
+        (out / "train.log").write_text("".join(f"INFO | valid | {record}\n" for record in records))
+        shutil.copy(CHECKPOINT, out / "model.pt")
+        state = store.load(CHECKPOINT)
+        state["extra_state"]["previous_training_time"] = 600
+        store.record(state)["training"]["cpu_seconds"] = 120
+        store.save(state, out / "checkpoints" / "checkpoint_last.pt")
+        return CompletedProcess(command, 0, "", "")
+
+    monkeypatch.setattr(study.trials, "run_command", run)
+    monkeypatch.setattr(study.trials.Trial, "check", lambda trial: None)
+    monkeypatch.setattr(study.measures, "TIMED_LINES", 2)
+    monkeypatch.setattr(study.measures, "TIMED_ROUNDS", 1)
+    return runs
+
+
+def test_a_study_chooses_on_validation_resumes_and_reports(compare, started, toy_data, tmp_path):
+    (tmp_path / "s.ini").write_text(SYSTEMS)
+    command = toy_data, tmp_path / "out", "--systems", tmp_path / "s.ini", "--updates", 8, "--jobs", 3
+    assert compare(*command, "--seeds", 1, 9).refused("seed9", "out of memory")
+    done = compare(*command)
+    assert done.status == 0, done.err
+    assert sorted(run for run in started if run[2] != 9) == [
+        *[("base", "0.1", 1), ("base", "0.2", 1), ("base", "0.2", 2), ("base", "0.3", 1)],
+        *[("good", "0.2", 1), ("good", "0.2", 2), ("ruined", "0.3", 1), ("ruined", "0.3", 2)],
+    ]
+
+    base, good, ruined = json.loads((tmp_path / "out" / "study.json").read_text())["systems"].values()
+    assert (base["rate"], base["tuning"]) == (0.2, {"0.1": 5, "0.2": 4, "0.3": None})
+    assert base["parameters"] == sum(
+        {t.data_ptr(): t.numel() for name, t in store.load(CHECKPOINT)["model"].items()}.values()
+    )
+    means = [sum(run["bleu"] for run in system["runs"]) / 2 for system in (good, base)]
+    assert good["paired"]["bleu"]["difference"] == pytest.approx(means[0] - means[1])
+    assert good["paired"]["bleu"]["verdict"] == good["paired"]["chrf"]["verdict"] == "better"
+    assert ruined["paired"] is None
+    assert done.out == (tmp_path / "out" / "table.md").read_text(encoding="utf-8")
+    for words in "ruined (2 diverged)", f"**+{means[0] - means[1]:.1f} (p ≤ 0.001)**", "**4.00**":
+        assert words in done.out
+    for name in "quality", "curves":
+        assert (tmp_path / "out" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+
+    assert compare(*command, "--updates", 9).refused("--updates 8, not 9")
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "p_values", "expected"),
+    [
+        ([12, 13], [10, 11], [0.01, 0.04], "better"),
+        ([10, 11], [12, 13], [0.01, 0.04], "worse"),
+        ([12, 13], [10, 11], [0.01, 0.06], "unclear"),  # the test lines could explain it
+        ([11, 15], [10, 14], [0.01, 0.01], "unclear"),  # the seeds could
+        ([15], [10], [0.01], "unclear"),
+    ],
+)
+def test_verdicts(study, ours, theirs, p_values, expected):
+    assert study.measures.verdict(ours, theirs, p_values) == expected

@@ -1,0 +1,32 @@
+"""experiments/study/depth.py, at smoke size."""
+
+import json
+import logging
+from unittest import mock
+
+import pytest
+
+
+@pytest.fixture
+def depth(study, toy_data, tmp_path):
+    def call(experiment, *args):
+        with mock.patch.object(logging, "basicConfig"):
+            study.depth.main([experiment, str(toy_data), str(tmp_path), *map(str, args)])
+        assert (tmp_path / f"{experiment}.png").read_bytes().startswith(b"\x89PNG")
+        return json.loads((tmp_path / f"{experiment}.json").read_text())
+
+    return call
+
+
+def test_a_deep_encoder_uses_its_source(depth):
+    found = depth("thousand", "--layers", 10, "--updates", 150)
+    assert found["layers"] == 10
+    assert [update for update, _ in found["training"]] == list(range(10, 151, 10))
+    assert found["loss with shuffled sources"] > found["loss with the right sources"] + 0.1
+
+
+def test_gradients_by_layer(depth, study, monkeypatch):
+    monkeypatch.setattr(study.depth, "CONNECTIONS", {"pre-norm": study.depth.CONNECTIONS["pre-norm"]})
+    found = depth("gradients", "--layers", 12, "--updates", 2)["pre-norm"]
+    assert len(found["first"]) == len(found["last"]) == 12
+    assert found["first"][0] > found["first"][-1] > 0  # pre-norm favours the bottom

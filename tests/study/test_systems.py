@@ -1,0 +1,86 @@
+"""The list of systems, and what the study refuses before it trains."""
+
+import pytest
+
+from tests.conftest import ROOT
+
+LISTED = """# a comment
+[base]
+arch = deep_transformer_tiny
+flags = --encoder-pattern "(sf)*2 cf"
+    --dropout 0.1
+rates = 1e-3 0.002  # two
+
+[other]
+arch = dlcl_transformer_tiny
+rates = 0.001
+
+[shuffled]
+like = other
+flags = --aeiu-order-at 25% --aeiu-seed {seed}
+"""
+
+
+def read(study, path, text, encoding="utf-8"):
+    path.write_bytes(text.encode(encoding))
+    return study.entrants.read_systems(path)
+
+
+def test_reading(study, tmp_path):
+    base, other, shuffled = read(study, tmp_path / "s.ini", LISTED).values()
+    assert base.flags == ("--encoder-pattern", "(sf)*2 cf", "--dropout", "0.1")
+    assert (base.rates, base.against, other.against) == ((0.001, 0.002), None, "base")
+    assert (shuffled.arch, shuffled.tuned, shuffled.against) == ("dlcl_transformer_tiny", "other", "other")
+    budget = study.trials.Budget(updates=10, minutes=None, tokens_per_update=64, flags=())
+    trial = study.trials.Trial(shuffled, 0.001, 7, tmp_path, tmp_path, budget)
+    assert trial.flags[-4:] == ["--aeiu-order-at", "3", "--aeiu-seed", "7"]
+
+
+def test_a_file_from_windows_reads_the_same(study, tmp_path):
+    windows = read(study, tmp_path / "w.ini", LISTED.replace("\n", " \r\n"), "utf-8-sig")
+    assert windows == read(study, tmp_path / "s.ini", LISTED)
+
+
+def test_only_brings_the_systems_referred_to(study, tmp_path):
+    systems = read(study, tmp_path / "s.ini", LISTED)
+    assert list(study.entrants.choose(systems, ["shuffled"])) == ["base", "other", "shuffled"]
+    assert list(study.entrants.choose(systems, ["base"])) == ["base"]
+
+
+def test_the_shipped_systems_are_valid(study, toy_data, tmp_path):
+    budget = study.trials.Budget(updates=1000, minutes=None, tokens_per_update=1024, flags=())
+    systems = study.entrants.read_systems(ROOT / "experiments" / "study" / "systems.ini")
+    for system in systems.values():
+        study.trials.Trial(system, system.rates[0], 1, toy_data, tmp_path / "out", budget).check()
+    assert {"shallow-wide", "dlcl", "delight", "aeiuorder", "random-order"} < systems.keys()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        (LISTED, "", "lists no system"),
+        ("[base]\n", "", "no section headers"),
+        ("[other]", "[base]", "already exists"),
+        ("[other]", "[../other]", "small letters"),
+        ("rates = 0.001\n", "rate = 0.001\n", "no key 'rate'"),
+        ("rates = 0.001\n", "rates = 0,001\n", "'0,001'"),
+        ("rates = 0.001\n", "rates = nan\n", "rates above 0"),
+        ("like = other", "like = shuffled", "not a system above"),
+        ("like = other", "like = other\nrates = 1", "drop rates or like"),
+        ('cf"', "cf", "No closing quotation"),
+        ("--dropout 0.1", "--max-update=5", "drop --max-update"),
+        ("--aeiu-seed", "--no-such-flag", "system shuffled: unrecognized"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_training(compare, toy_data, tmp_path, old, new, words):
+    (tmp_path / "s.ini").write_text(LISTED.replace(old, new))
+    assert compare(toy_data, tmp_path / "out", "--systems", tmp_path / "s.ini").refused(words)
+    assert not (tmp_path / "out").exists()
+
+
+def test_other_refusals(compare, toy_data, tmp_path):
+    out = tmp_path / "out"
+    assert compare(toy_data, out, "--only", "bert").refused("--only bert", "dlcl")
+    assert compare(toy_data, out, "--only", "aeiuorder", "--minutes", 1).refused("25%", "--minutes")
+    assert compare(toy_data, out, "--", "--seed", 4).refused("drop --seed")
+    assert compare(tmp_path, out).refused("fairseq-ext prepare")
