@@ -13,7 +13,7 @@ from tabulate import tabulate
 
 from fairseq_ext.corpus.folder import DataFolder
 from fairseq_ext.files import write_text
-from fairseq_ext.pipeline.records import validation_losses
+from fairseq_ext.pipeline.records import validation_losses as validations
 from fairseq_ext.scoring import score
 from fairseq_ext.text import read_lines
 
@@ -22,14 +22,14 @@ HEADERS = ("seed", "arm", "moved", "loss_before", "loss_after", "loss_end", "ble
 
 def row(folder: Path, data: DataFolder, at: int) -> list[object]:
     control, split = folder.with_name("none"), data.test_splits[0]
-    before = after = validation_losses(control / "train.log")[at]
-    losses = validation_losses(folder / "train.log")
+    before = after = validations(control / "train.log")[at]
+    losses = validations(folder / "train.log")
     moved, p = 0, ""
     if folder != control:
         moved = sum(
             stack["moved"] for stack in json.loads((folder / "order.json").read_text())["stacks"].values()
         )
-        (after,) = validation_losses(folder / "start.log").values()
+        (after,) = validations(folder / "start.log").values()
         ours, theirs = (
             list(read_lines(run / f"{split}.hyp.{data.target_lang}")) for run in (folder, control)
         )

@@ -11,15 +11,15 @@ from pathlib import Path
 
 import torch
 
-from fairseq_ext.cli import Parser
-from fairseq_ext.cli.arguments import positive_int
-from fairseq_ext.cli.run import parse
+from fairseq_ext.cli import Parser, guarded
+from fairseq_ext.cli.arguments import positive_int, split_train_flags
 from fairseq_ext.corpus.dictionary import read_dictionary
-from fairseq_ext.errors import UserError, report
+from fairseq_ext.errors import UserError
 from fairseq_ext.files import write_json
 from fairseq_ext.pipeline import devices
 from fairseq_ext.pipeline.commands import execute, script, shown
 from fairseq_ext.pipeline.locking import locked, wait_for_leader
+from fairseq_ext.pipeline.plan import MAX_TOKENS, check_fp16
 from fairseq_ext.pipeline.progress import Progress, TrainingProgress
 from fairseq_ext.plugin.loading import build_model, dictionary_of, parse_training_flags
 
@@ -72,13 +72,12 @@ def run(args: argparse.Namespace) -> None:
 
     asked = parse_training_flags(flags)
     gpus = 0 if asked.cpu else torch.cuda.device_count()
-    if asked.fp16 and not gpus:
-        raise UserError("--fp16 needs a GPU, and there is none; drop it, or use --bf16")
+    check_fp16(asked, gpus > 0, args.dry_run)
     with torch.device("meta"):  # shows a mistake before anything is written
         build_model(asked, [dictionary_of(read_dictionary(args.data / "dict.txt"))])
     ranks = devices.find(gpus, args.devices)
     batch, update_freq = batching(
-        args.tokens_per_update, ranks.ranks, asked.tokens_per_sample, asked.max_tokens
+        args.tokens_per_update, ranks.ranks, asked.tokens_per_sample, asked.max_tokens or MAX_TOKENS
     )
     flags += [
         f"--max-tokens={batch}",
@@ -122,14 +121,9 @@ def main(argv: Sequence[str]) -> int:
     add = parser.add_mutually_exclusive_group().add_argument
     for flag, name in ("--fp16", "float16"), ("--bf16", "bfloat16"):
         add(flag, action="store_const", const=[flag], default=[], dest="precision", help=f"train in {name}")
-    try:
-        run(parse(parser, list(argv)))
-    except (UserError, OSError) as error:
-        return report(error)
-    return 0
+    return guarded(lambda: run(split_train_flags(parser, list(argv))))
 
 
 if __name__ == "__main__":
     logging.basicConfig(format="%(message)s", stream=sys.stderr, force=True)  # fairseq has set its own
-    logging.getLogger("fairseq_ext").setLevel(logging.INFO)
     sys.exit(main(sys.argv[1:]))

@@ -9,6 +9,7 @@ import os
 from typing import TYPE_CHECKING
 
 from fairseq_ext.compat import hook
+from fairseq_ext.defaults import Decoding
 
 if TYPE_CHECKING:
     from fairseq_ext.translator import Translator
@@ -22,7 +23,7 @@ def load(
     *,
     data: str | os.PathLike[str] | None = None,
     device: str | None = None,
-    precision: str = "float32",
+    precision: str = Decoding.precision,
 ) -> Translator:
     """Open a translation model. `data` is needed only by checkpoints that carry no vocabulary."""
     from fairseq_ext.translator import Translator

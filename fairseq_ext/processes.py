@@ -5,9 +5,10 @@ import signal
 import sys
 
 _PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None  # now: after a fork, loading may block
 
 
 def end_with_parent() -> None:
     """Have Linux send this process SIGTERM when its parent dies, even of SIGKILL."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from fairseq_ext.checkpoints import store
 from fairseq_ext.checkpoints.vocabulary import codecs
+from fairseq_ext.defaults import Decoding
 from fairseq_ext.errors import UserError
 from fairseq_ext.plugin.generator import accelerate
 from fairseq_ext.plugin.loading import dictionary_of, load_model
@@ -39,7 +40,7 @@ class Translator:
         *,
         data: str | os.PathLike[str] | None = None,
         device: str | None = None,
-        precision: str = "float32",
+        precision: str = Decoding.precision,
     ) -> None:
         if precision not in PRECISIONS:
             raise UserError(f"precision is {precision}, but must be one of {', '.join(PRECISIONS)}")
@@ -57,9 +58,9 @@ class Translator:
         self,
         lines: Iterable[str],
         *,
-        beam: int = 4,
-        lenpen: float = 1.0,
-        max_tokens: int = 2048,
+        beam: int = Decoding.beam,
+        lenpen: float = Decoding.lenpen,
+        max_tokens: int = Decoding.max_tokens,
         progress: bool = False,
     ) -> list[str]:
         """One translation for each line. `max_tokens` bounds the source tokens of a batch."""

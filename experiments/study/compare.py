@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from entrants import check_flags, choose, read_systems
+from pinning import pin
 
 from fairseq_ext.cli import Parser, guarded
 from fairseq_ext.cli.arguments import positive, positive_int, split_train_flags
@@ -50,14 +51,22 @@ def main(argv: list[str]) -> None:
     if not data.target_codec.subwords:
         raise UserError(f"{args.data} has no raw text to score against; make it with `fairseq-ext prepare`")
     check_flags(flags := tuple(args.train_flags), "after --")
-    from trials import Budget, Trial, pin_budget, train_all
+    from trials import Budget, Trial, train_all
 
     budget = Budget(None if args.minutes else args.updates, args.minutes, args.tokens_per_update, flags)
     logging.getLogger("fairseq_ext.pipeline.plan").setLevel(logging.WARNING)
     for system in systems.values():
         Trial(system, system.rates[0], seeds[0], args.data, args.out, budget).check()
     with locked(args.out):
-        pin_budget(data, args.out, budget)
+        settings = {
+            "the data": data.fingerprint(),
+            "--updates": budget.updates,
+            "--minutes": budget.minutes,
+            "--tokens-per-update": budget.tokens_per_update,
+            "--jobs": args.jobs,  # it decides the threads of a run, and so its time
+            "the flags after --": list(flags),
+        }
+        pin(args.out / "budget.json", settings)
         entries = train_all(systems, seeds, args.data, args.out, budget, args.jobs)
         from figures import draw_curves, draw_quality
         from measures import measure

@@ -8,12 +8,15 @@ Each prints a table, and writes its numbers and a plot to OUT/NAME.json and OUT/
 
 import argparse
 import logging
+import math
 import re
 import statistics
 import sys
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
+from pinning import pin
 from plotting import save
 from tabulate import tabulate
 
@@ -21,14 +24,17 @@ from fairseq_ext.checkpoints import store
 from fairseq_ext.cli import Parser, guarded
 from fairseq_ext.cli.arguments import positive_int, split_train_flags
 from fairseq_ext.corpus.folder import DataFolder
+from fairseq_ext.errors import UserError
 from fairseq_ext.files import write_json
 from fairseq_ext.pipeline.commands import execute, script
+from fairseq_ext.pipeline.locking import locked
 from fairseq_ext.pipeline.plan import training_flags
 from fairseq_ext.pipeline.progress import Progress
 from fairseq_ext.pipeline.records import training_losses, validation_losses
 from fairseq_ext.pipeline.request import Request
 from fairseq_ext.pipeline.run import run
 from fairseq_ext.plugin.loading import load_model
+from fairseq_ext.plugin.training.divergence import DIVERGED
 from fairseq_ext.search.fitness import HeldOut
 
 POST_NORM = "--no-encoder-normalize-before --no-decoder-normalize-before"
@@ -92,35 +98,50 @@ def thousand(args: argparse.Namespace) -> None:
     save(figure, args.out / "thousand.png")
 
 
-def gradients(args: argparse.Namespace) -> None:
+def _norms(args: argparse.Namespace, name: str, lock: int) -> dict[str, Any]:
     """The norm of each encoder layer's gradient, at the first update and over the last tenth."""
-    common = (
-        "--encoder-embed-dim 64 --encoder-ffn-embed-dim 128 --lr 2.5e-3 --inspect-grad True --log-interval 1"
+    arch, flags = CONNECTIONS[name]
+    flags += (
+        " --encoder-embed-dim 64 --encoder-ffn-embed-dim 128 --lr 2.5e-3 --inspect-grad True --log-interval 1"
     )
-    found = {}
-    for name, (arch, flags) in CONNECTIONS.items():
-        asked = request(args, args.out / re.sub(r"\W+", "-", name.lower()), arch, f"{common} {flags}")
-        asked.out.mkdir(parents=True, exist_ok=True)
-        command = [script("fairseq-train"), *training_flags(asked, DataFolder(args.data), ranks=1, gpu=False)]
-        execute(command, log := asked.out / "train.log", Silent(), {}, None)
-        norms = [list(map(float, line.split())) for line in _NORMS.findall(log.read_bytes())]
-        late = zip(*norms[-max(args.updates // 10, 1) :], strict=True)
-        found[name] = {
-            "first": norms[0],
-            "last": [statistics.median(layer) for layer in late],
-            "validation loss": max(validation_losses(log).items())[1],
-        }
+    asked = request(args, args.out / "gradients" / re.sub(r"\W+", "-", name.lower()), arch, flags)
+    asked.out.mkdir(parents=True, exist_ok=True)
+    command = [script("fairseq-train"), *training_flags(asked, DataFolder(args.data), ranks=1, gpu=False)]
+    log, loss = asked.out / "train.log", None
+    try:
+        execute(command, log, Silent(), {}, lock)
+        loss = max(validation_losses(log).items())[1]
+    except UserError as error:  # which is a result, as long as there was a first update
+        if not str(error).startswith(DIVERGED) or not _NORMS.search(log.read_bytes()):
+            raise
+    norms = [list(map(float, line.split())) for line in _NORMS.findall(log.read_bytes())]
+    late = zip(*norms[-max(args.updates // 10, 1) :], strict=True)
+    return {"first": norms[0], "last": [statistics.median(layer) for layer in late], "validation loss": loss}
+
+
+def gradients(args: argparse.Namespace) -> None:
+    settings = {"--layers": args.layers, "--updates": args.updates, "the flags after --": args.train_flags}
+    settings["the data"] = DataFolder(args.data).fingerprint()
+    with locked(args.out / "gradients") as lock:
+        pin(args.out / "gradients" / "settings.json", settings)
+        found = {name: _norms(args, name, lock) for name in CONNECTIONS}
     write_json(args.out / "gradients.json", found)
     rows = [
         (
             name,
-            *(f"{each[when][0] / each[when][-1]:.2g}" for when in ("first", "last")),
+            *(f"{each[when][0] / (each[when][-1] or math.nan):.2g}" for when in ("first", "last")),
             each["validation loss"],
         )
         for name, each in found.items()
     ]
     print(
-        tabulate(rows, ["", "Bottom / top, first", "Bottom / top, last", "Validation loss"], "github", ".2f")
+        tabulate(
+            rows,
+            ["", "Bottom / top, first", "Bottom / top, last", "Validation loss"],
+            "github",
+            ".2f",
+            missingval="diverged",
+        )
     )
 
     figure = Figure(figsize=(9, 3.6), layout="constrained")

@@ -13,7 +13,17 @@ from fairseq_ext.text import read_lines
 KEYS = ("arch", "flags", "rates", "like", "against")
 MOST_LINES = 10_000
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")  # it names a folder, on any file system
-_STUDY_FLAGS = ("--seed", "--lr", "--max-update", "--max-epoch", "--stop-time-hours", "--patience")
+_STUDY_FLAGS = (
+    "--seed",
+    "--lr",
+    "--max-update",
+    "--max-epoch",
+    "--stop-time-hours",
+    "--patience",
+    "--log-format",
+    "--disable-validation",
+    "--valid-subset",
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +39,7 @@ class System:
 def check_flags(flags: tuple[str, ...], where: str) -> None:
     for flag in flags:
         if (name := flag.partition("=")[0]) in _STUDY_FLAGS:
-            raise UserError(f"{where}: the study sets the seed, the rate and the budget; drop {name}")
+            raise UserError(f"{where}: the study sets seeds, rates, budget, validation and logs; drop {name}")
 
 
 def _system(section: configparser.SectionProxy, above: dict[str, System], where: str) -> System:

@@ -2,12 +2,14 @@
 
 import json
 import logging
+import math
 import statistics
 import time
 from dataclasses import asdict
 from typing import Any
 
 import torch
+from scipy import stats
 from trials import Budget, Entry, Trial
 
 import fairseq_ext
@@ -28,8 +30,8 @@ TIMED_LINES, TIMED_ROUNDS = 500, 3
 def _run(trial: Trial) -> dict[str, Any]:
     if trial.diverged:
         return {"seed": trial.seed, "diverged": True}
-    results = json.loads((trial.folder / "results.json").read_bytes())
-    state = store.load(trial.folder / "checkpoints" / "checkpoint_last.pt")
+    results = json.loads(trial.request.results.read_bytes())
+    state = store.load(trial.request.last_checkpoint)
     seconds = state["extra_state"]["previous_training_time"]
     if not torch.cuda.is_available():  # time spent waiting for a busy core is no cost of the system's
         seconds = min(seconds, store.record(state)["training"]["cpu_seconds"])
@@ -43,15 +45,27 @@ def _run(trial: Trial) -> dict[str, Any]:
     }
 
 
-def verdict(ours: list[float], theirs: list[float], p_values: list[float]) -> str:
-    """A difference counts if it is significant for every seed, and each of our runs beats each of theirs."""
-    if len(ours) < 2 or max(p_values) >= LEVEL:
+def seed_test(ours: list[float], theirs: list[float], everyone: list[list[float]]) -> float:
+    """The p of a t-test on two means. Few seeds say little of one system's spread, so all systems' is pooled."""
+    groups = [group for group in everyone if len(group) > 1]
+    freedom = sum(len(group) - 1 for group in groups)
+    gap = abs(statistics.fmean(ours) - statistics.fmean(theirs))
+    if not (freedom and gap):
+        return 1.0
+    variance = sum(statistics.variance(group) * (len(group) - 1) for group in groups) / freedom
+    error = math.sqrt(variance * (1 / len(ours) + 1 / len(theirs)))
+    return float(2 * stats.t.sf(gap / error, freedom)) if error else 0.0
+
+
+def verdict(ours: list[float], theirs: list[float], p_value: float) -> str:
+    """A difference counts if it is significant, and each of our runs lies on one side of all of theirs."""
+    if p_value >= LEVEL:
         return "unclear"
     return "better" if min(ours) > max(theirs) else "worse" if max(ours) < min(theirs) else "unclear"
 
 
-def _paired(ours: Entry, theirs: Entry, data: DataFolder) -> dict[str, Any] | None:
-    """A bootstrap over the test lines for each seed, which gave both systems the same batches."""
+def _paired(ours: Entry, theirs: Entry, data: DataFolder, systems: dict[str, Any]) -> dict[str, Any] | None:
+    """Could the choice of test lines explain the difference, for any seed? Could the choice of seeds?"""
     if any(trial.diverged for trial in (*ours.seeds, *theirs.seeds)):
         return None
     split, tests = data.test_splits[0], []
@@ -62,10 +76,12 @@ def _paired(ours: Entry, theirs: Entry, data: DataFolder) -> dict[str, Any] | No
     for name in METRICS:
         scores = [test[name] for test in tests]
         others, p_values = ([test[f"{name}_baseline"][key] for test in tests] for key in ("score", "p_value"))
+        of_seeds = seed_test(scores, others, [values(system, name) for system in systems.values()])
         found[name] = {
             "difference": statistics.fmean(scores) - statistics.fmean(others),
-            "p_values": p_values,
-            "verdict": verdict(scores, others, p_values),
+            "p_lines": p_values,
+            "p_seeds": of_seeds,
+            "verdict": verdict(scores, others, max(*p_values, of_seeds)),
         }
     return found
 
@@ -77,7 +93,7 @@ def _decoding_speeds(trials: dict[str, Trial], data: DataFolder) -> dict[str, fl
     speeds: dict[str, list[float]] = {name: [] for name in trials}
     for _ in range(TIMED_ROUNDS):
         for name, trial in trials.items():
-            translator = fairseq_ext.load(trial.folder / "model.pt")
+            translator = fairseq_ext.load(trial.request.model)
             translator.translate(lines[:8])
             started = time.perf_counter()
             translator.translate(lines)
@@ -86,7 +102,7 @@ def _decoding_speeds(trials: dict[str, Trial], data: DataFolder) -> dict[str, fl
 
 
 def _size(trial: Trial) -> dict[str, int]:
-    path = trial.folder / "model.pt"
+    path = trial.request.model
     summary = summarize(load_model(store.load(path), path), Lengths())
     return {"parameters": summary.parameters, "macs": summary.macs}
 
@@ -106,9 +122,11 @@ def measure(entries: dict[str, Entry], data: DataFolder, budget: Budget) -> dict
             "tuning": {f"{each.rate:g}": None if each.diverged else each.loss for each in entry.tuning},
             "runs": [_run(trial) for trial in entry.seeds],
             "against": system.against,
-            "paired": _paired(entry, entries[system.against], data) if system.against else None,
             **({**_size(sound[name]), "lines_per_second": speeds[name]} if name in sound else {}),
         }
+    for name, found in systems.items():
+        against = found["against"]
+        found["paired"] = _paired(entries[name], entries[against], data, systems) if against else None
     return {"budget": asdict(budget), "systems": systems}
 
 

@@ -21,7 +21,7 @@ def _spread(found: list[float], digits: int) -> str:
 
 
 def _difference(test: dict[str, Any]) -> str:
-    text = f"{test['difference']:+.1f} (p ≤ {max(test['p_values']):.3f})"
+    text = f"{test['difference']:+.1f} ({max(test['p_lines']):.3f}, {test['p_seeds']:.3f})"
     return text if test["verdict"] == "unclear" else f"**{text}**"
 
 
@@ -39,7 +39,9 @@ def _quality(study: Study) -> str:
                 *(_difference(paired[metric]) if paired else "" for metric in METRICS),
             ]
         )
-    return _table(rows, ["System", "Validation loss", "BLEU", "chrF", "Against", "Δ BLEU", "Δ chrF"])
+    return _table(
+        rows, ["System", "Validation loss", "BLEU", "chrF", "Against", "Δ BLEU (p lines, p seeds)", "Δ chrF"]
+    )
 
 
 def _cost(study: Study) -> str:

@@ -8,19 +8,21 @@ import math
 import os
 import re
 import sys
+import threading
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from subprocess import run as run_command
 
+import torch
 from entrants import System
 
-from fairseq_ext.corpus.folder import DataFolder
 from fairseq_ext.errors import ERROR_PREFIX, UserError
 from fairseq_ext.files import write_json
 from fairseq_ext.pipeline.records import validation_losses
 from fairseq_ext.pipeline.request import Request
 from fairseq_ext.pipeline.run import run
+from fairseq_ext.plugin.training.divergence import DIVERGED
 from fairseq_ext.processes import end_with_parent
 
 logger = logging.getLogger("fairseq_ext.study")
@@ -69,20 +71,22 @@ class Trial:
             raise UserError(f"{word} is a share of --updates; leave this system out of a study by --minutes")
         return str(math.ceil(self.budget.updates * int(share[1]) / 100))
 
+    @property
+    def request(self) -> Request:
+        return Request(
+            data=self.data.absolute(),
+            out=self.folder.absolute(),
+            arch=self.system.arch,
+            minutes=self.budget.minutes,
+            tokens_per_update=self.budget.tokens_per_update,
+            train_flags=self.flags,
+        )
+
     def check(self) -> None:
         """Whatever `run` would refuse, without training."""
         try:
-            request = Request(
-                data=self.data,
-                out=self.folder,
-                arch=self.system.arch,
-                minutes=self.budget.minutes,
-                tokens_per_update=self.budget.tokens_per_update,
-                train_flags=self.flags,
-                dry_run=True,
-            )
             with contextlib.redirect_stdout(io.StringIO()):
-                run(request)
+                run(replace(self.request, dry_run=True))
         except UserError as error:
             raise UserError(f"system {self.system.name}: {error}") from None
 
@@ -125,7 +129,7 @@ class Trial:
             preexec_fn=end_with_parent,
         )
         problem = ended.stderr.rstrip().rpartition("\n")[2].removeprefix(ERROR_PREFIX).strip()
-        diverged = problem.startswith("training diverged")
+        diverged = problem.startswith(DIVERGED)
         if ended.returncode and not diverged:
             raise UserError(f"{self.folder} stopped with status {ended.returncode}: {problem}")
         write_json(self._outcome, {"recipe": [self.system.arch, *self.flags], "diverged": diverged})
@@ -141,42 +145,31 @@ class Entry:
     seeds: list[Trial]  # each seed at the chosen rate
 
 
-def pin_budget(data: DataFolder, out: Path, budget: Budget) -> None:
-    """Runs in one folder must have had the same data and budget, or they do not compare."""
-    now = {
-        "the data": data.fingerprint(),
-        "--updates": budget.updates,
-        "--minutes": budget.minutes,
-        "--tokens-per-update": budget.tokens_per_update,
-        "the flags after --": list(budget.flags),
-    }
-    path = out / "budget.json"
-    before = json.loads(path.read_bytes()) if path.is_file() else now
-    for name, value in now.items():
-        if before[name] != value:
-            raise UserError(
-                f"{out} holds a study with {name} {before[name]}, not {value}; choose another OUT"
-            )
-    write_json(path, now)
-
-
 def train_all(
     systems: dict[str, System], seeds: list[int], data: Path, out: Path, budget: Budget, jobs: int
 ) -> dict[str, Entry]:
     """The first seed runs at every rate. Its validation loss picks the rate of all other runs."""
-    threads = max((os.cpu_count() or 1) // jobs, 1) if jobs > 1 else None
+    threads = max(torch.get_num_threads() // jobs, 1) if jobs > 1 else None
+    stopping = threading.Event()
 
-    def trial(system: System, rate: float, seed: int) -> Trial:
-        return Trial(system, rate, seed, data, out, budget)
+    def train(system: System, rate: float, seed: int) -> Trial:
+        trial = Trial(system, rate, seed, data, out, budget)
+        try:
+            return trial if stopping.is_set() else trial.train(threads)
+        except UserError:
+            stopping.set()
+            logger.info("%s failed; the runs under way will finish, and no more will start", trial.folder)
+            raise
 
     def at_best_rate(system: System, seed: int) -> Trial:
-        best = min((each.result() for each in tuning[system.tuned]), key=lambda each: each.loss)
-        return trial(system, best.rate, seed).train(threads)
+        tried = [each.result() for each in tuning[system.tuned]]
+        best = tried[0] if stopping.is_set() else min(tried, key=lambda each: each.loss)
+        return train(system, best.rate, seed)
 
     pool = ThreadPoolExecutor(jobs)  # first in, first out, so a task only waits for those already running
     try:
         tuning: dict[str, list[Future[Trial]]] = {
-            name: [pool.submit(trial(system, rate, seeds[0]).train, threads) for rate in system.rates]
+            name: [pool.submit(train, system, rate, seeds[0]) for rate in system.rates]
             for name, system in systems.items()
             if system.tuned == name
         }
@@ -190,6 +183,7 @@ def train_all(
         ):
             future.result()
     finally:
+        stopping.set()
         pool.shutdown(cancel_futures=True)
     return {
         name: Entry(

@@ -3,6 +3,8 @@
 import argparse
 import math
 
+from fairseq_ext.defaults import Decoding
+
 
 def positive_int(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
@@ -26,10 +28,14 @@ def add_search_arguments(parser: argparse.ArgumentParser) -> None:
     """They have no default here, so that those of the library apply."""
     unset = argparse.SUPPRESS
     parser.add_argument(
-        "--beam", type=positive_int, default=unset, metavar="N", help="beam size (default: 4)"
+        "--beam", type=positive_int, default=unset, metavar="N", help=f"beam size (default: {Decoding.beam})"
     )
     parser.add_argument(
-        "--lenpen", type=finite, default=unset, metavar="X", help="length penalty (default: 1)"
+        "--lenpen",
+        type=finite,
+        default=unset,
+        metavar="X",
+        help=f"length penalty (default: {Decoding.lenpen:g})",
     )
 
 

@@ -5,12 +5,11 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from fairseq_ext.cli.arguments import positive_int
-from fairseq_ext.cli.run import parse
+from fairseq_ext.cli.arguments import positive_int, split_train_flags
 from fairseq_ext.glue.request import GlueRequest
 from fairseq_ext.glue.tasks import TASKS
 
-__all__ = ["add_arguments", "parse", "run"]
+parse = split_train_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

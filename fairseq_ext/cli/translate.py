@@ -6,6 +6,7 @@ from pathlib import Path
 
 import fairseq_ext
 from fairseq_ext.cli.arguments import add_search_arguments, positive_int
+from fairseq_ext.defaults import Decoding
 from fairseq_ext.files import refuse_existing, write_text
 from fairseq_ext.text import read_lines, stream_lines
 
@@ -34,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             dest="precision",
             help=f"decode in {precision} (inexact)",
         )
-    parser.set_defaults(precision="float32")
+    parser.set_defaults(precision=Decoding.precision)
 
 
 def run(args: argparse.Namespace) -> None:

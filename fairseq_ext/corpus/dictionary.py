@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from fairseq_ext import defaults
 from fairseq_ext.errors import UserError
 
-SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
-BOS, PAD, EOS, UNK = range(len(SPECIALS))
+SPECIALS = defaults.SPECIALS
+BOS, PAD, EOS, UNK = defaults.BOS, defaults.PAD, defaults.EOS, defaults.UNK
 FIRST_ID = len(SPECIALS)
 
 _FILLER = re.compile(r"madeupword\d{4}")

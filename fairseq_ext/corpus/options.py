@@ -8,9 +8,10 @@ from pathlib import Path
 
 from fairseq_ext.corpus.subwords import MODELS
 from fairseq_ext.corpus.tokenizers import TOKENIZERS
+from fairseq_ext.defaults import POSITIONS
 from fairseq_ext.errors import UserError
 
-MAX_TOKENS = 1023  # with its end symbol, a sentence fills fairseq's 1,024 positions
+MAX_TOKENS = POSITIONS - 1  # the end symbol takes one
 MAX_VOCAB_SIZE = 1_000_000
 MAX_WORKERS = 256
 LENGTH_UNITS = ("subwords", "words")

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.decoding.steps import Steps
+from fairseq_ext.defaults import PAD, UNK
 from fairseq_ext.errors import UserError
-from fairseq_ext.nn.embedding import PAD
 
-UNKNOWN = 3
+UNKNOWN = UNK
 
 
 @dataclass(frozen=True)

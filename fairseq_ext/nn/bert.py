@@ -6,16 +6,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fairseq_ext.defaults import EOS, PAD
 from fairseq_ext.errors import UserError
 from fairseq_ext.nn.basic import LayerNorm, Linear
 from fairseq_ext.nn.convolution import DynamicConvolution
 from fairseq_ext.nn.dropout import Dropout
-from fairseq_ext.nn.embedding import PAD
 from fairseq_ext.nn.stack import Stack
 from fairseq_ext.nn.sublayers import Sublayer
 from fairseq_ext.options import POSITIVE, option
 
-SEPARATOR = 2  # fairseq's </s> stands for [SEP], and its <s> for [CLS]
+SEPARATOR = EOS  # fairseq's </s> stands for [SEP], and its <s> for [CLS]
 
 
 @dataclass(frozen=True, kw_only=True)

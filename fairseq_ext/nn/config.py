@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
+from fairseq_ext.defaults import POSITIONS
 from fairseq_ext.nn.basic import ACTIVATIONS
 from fairseq_ext.options import POSITIVE, RATE, Rule, one_of, option
 
@@ -80,7 +81,7 @@ class StackConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class EmbeddingConfig:
-    max_positions: int = 1024
+    max_positions: int = POSITIONS
 
     embedding: str = option(
         "lookup", "lookup, or dextra for a narrow table and a DExTra unit", rule=one_of(("lookup", "dextra"))

@@ -11,11 +11,14 @@ from torch.nn import functional as F
 
 from fairseq_ext.nn.basic import Linear
 from fairseq_ext.nn.branch import Branch
+from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.context import Context
 
 
 class DynamicConvolution(Branch):
-    def __init__(self, dim: int, heads: int, kernel_size: int = 9, *, causal: bool = False) -> None:
+    def __init__(
+        self, dim: int, heads: int, kernel_size: int = StackConfig.kernel_size, *, causal: bool = False
+    ) -> None:
         super().__init__()
         self.heads = heads
         self.kernel_size = kernel_size

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fairseq_ext.defaults import PAD
 from fairseq_ext.errors import UserError
 from fairseq_ext.nn.basic import LayerNorm, Linear
 from fairseq_ext.nn.config import EmbeddingConfig, StackConfig
@@ -15,7 +16,6 @@ from fairseq_ext.nn.dextra import DExTra, default_max_groups
 from fairseq_ext.nn.dropout import Dropout, SentenceDropout
 from fairseq_ext.options import check_options
 
-PAD = 1
 FIRST_POSITION = PAD + 1
 
 

@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from fairseq_ext.corpus.folder import DataFolder
+from fairseq_ext.defaults import Decoding
 from fairseq_ext.files import write_text
 from fairseq_ext.pipeline.commands import execute, script
 from fairseq_ext.pipeline.progress import DecodingProgress
@@ -11,7 +12,7 @@ from fairseq_ext.plugin.loading import dictionary_of
 from fairseq_ext.scoring import Scores, score
 from fairseq_ext.translator import LONGEST_PIECE, Translator
 
-TOKENS_PER_BATCH = 2048
+TOKENS_PER_BATCH = Decoding.max_tokens
 
 
 def generate_command(request: Request, data: DataFolder, split: str, training: Namespace) -> list[str]:

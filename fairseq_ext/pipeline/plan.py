@@ -9,6 +9,7 @@ from typing import Any
 from fairseq.models import ARCH_MODEL_REGISTRY, FairseqEncoderDecoderModel
 
 from fairseq_ext.corpus.folder import DataFolder
+from fairseq_ext.defaults import POSITIONS
 from fairseq_ext.errors import UserError
 from fairseq_ext.pipeline.devices import accumulation
 from fairseq_ext.pipeline.request import Request
@@ -77,7 +78,7 @@ class _Flags:
 
 
 def _batching(flags: _Flags, request: Request, args: Any, schedule: Schedule, ranks: int) -> None:
-    longest = max(getattr(args, f"max_{side}_positions", 1024) for side in ("source", "target"))
+    longest = max(getattr(args, f"max_{side}_positions", POSITIONS) for side in ("source", "target"))
     flags.default("--skip-invalid-size-inputs-valid-test")  # of validation; every test line is translated
     if "--update-freq" in flags.names or (args.batch_size and args.max_tokens is None):
         if request.tokens_per_update:
@@ -136,6 +137,12 @@ def _saving(flags: _Flags, request: Request) -> None:
         flags.default(name, max(request.average_last or 0, KEPT_CHECKPOINTS))
 
 
+def check_fp16(args: Any, gpu: bool, dry_run: bool) -> None:
+    """A dry run may be meant for another machine."""
+    if args.fp16 and not gpu and not dry_run:
+        raise UserError("--fp16 needs a GPU, and there is none; drop it, or use --bf16")
+
+
 def training_flags(request: Request, data: DataFolder, ranks: int, gpu: bool) -> list[str]:
     if not issubclass(ARCH_MODEL_REGISTRY[request.arch], FairseqEncoderDecoderModel):
         raise UserError(
@@ -165,8 +172,7 @@ def training_flags(request: Request, data: DataFolder, ranks: int, gpu: bool) ->
     flags.default("--optimizer", "fused_adam")
 
     args = parse_training_flags(flags.all(), known_only=True)  # the scheduler may still bring flags
-    if args.fp16 and not gpu and not request.dry_run:
-        raise UserError("--fp16 needs a GPU, and there is none; drop it, or use --bf16")
+    check_fp16(args, gpu, request.dry_run)
     schedule = DEEP if getattr(args, "encoder_layers", 0) >= DEEP_FROM_LAYERS else BASE
     if tiny := request.arch.endswith(("_tiny", "_toy")):
         schedule = TINY if args.encoder_normalize_before and args.decoder_normalize_before else TINY_POST_NORM

@@ -9,6 +9,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from fairseq_ext.budget import share_spent
+
 _RECORD = re.compile(r"[\d: -]{19} \| (?P<level>\w+) \| (?P<name>\S+) \| (?P<message>.*)")
 _HYPOTHESIS = re.compile(r"H-(?P<index>\d+)\t\S+\t(?P<text>.*)")
 _SECONDS_BETWEEN_LINES = 30
@@ -59,7 +61,7 @@ class DecodingProgress(Progress):
 class TrainingProgress(Progress):
     def __init__(self, budget: Any, seconds_before: float) -> None:
         super().__init__()
-        self.limits = (budget.max_update, budget.max_epoch, budget.stop_time_hours * 3600)
+        self.budget = budget
         self.seconds_before = seconds_before
         self.started: float | None = None
         self.reported = time.monotonic()
@@ -74,13 +76,10 @@ class TrainingProgress(Progress):
             return
         now = time.monotonic()
         self.started = self.started or now
-        spent = (
-            float(stats["num_updates"]),
-            float(stats["update"]),
-            self.seconds_before + now - self.started,
+        seconds = self.seconds_before + now - self.started
+        done = min(
+            share_spent(self.budget, float(stats["num_updates"]), seconds, float(stats["update"])), 1.0
         )
-        shares = [used / limit for used, limit in zip(spent, self.limits, strict=True) if limit > 0]
-        done = min(max(shares, default=0.0), 1.0)
         summary = f"update {stats['num_updates']}, loss {stats['loss']}{self.validation}"
         self.bar.set_postfix_str(summary, refresh=False)
         self.bar.update(done - self.bar.n)

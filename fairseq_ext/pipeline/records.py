@@ -1,5 +1,6 @@
 """What the JSON log of a run tells of its training. Of an update that was made twice, the later counts."""
 
+import contextlib
 import json
 from pathlib import Path
 
@@ -7,11 +8,14 @@ from fairseq_ext.text import reading
 
 
 def _losses(log: Path, prefix: str) -> dict[int, float]:
+    losses = {}
     with reading(log) as stream:
-        found = [
-            json.loads(line[line.find(b"{") :]) for line in stream if f'"{prefix}loss":'.encode() in line
-        ]
-    return {int(each.get(f"{prefix}num_updates", 0)): float(each[f"{prefix}loss"]) for each in found}
+        for line in stream:
+            if f'"{prefix}loss":'.encode() in line:
+                with contextlib.suppress(ValueError):  # a kill, or another rank, may have cut the line
+                    record = json.loads(line[line.find(b"{") :])
+                    losses[int(record.get(f"{prefix}num_updates", 0))] = float(record[f"{prefix}loss"])
+    return losses
 
 
 def training_losses(log: Path) -> dict[int, float]:

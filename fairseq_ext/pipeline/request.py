@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairseq_ext.defaults import Decoding
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -18,8 +20,8 @@ class Request:
     bf16: bool = False
     average_last: int | None = None
     average_best: int | None = None
-    beam: int = 4
-    lenpen: float = 1.0
+    beam: int = Decoding.beam
+    lenpen: float = Decoding.lenpen
     protocols: Sequence[str] = ()
     dry_run: bool = False
     train_flags: Sequence[str] = ()

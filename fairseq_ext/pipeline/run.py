@@ -24,6 +24,7 @@ from fairseq_ext.plugin.loading import build_model, dictionary_of, parse_trainin
 from fairseq_ext.plugin.schedule import check_wind_down
 from fairseq_ext.plugin.training import resume
 from fairseq_ext.plugin.training.growth import plan_growth
+from fairseq_ext.plugin.training.reordering import plan_reordering
 from fairseq_ext.scoring import PROTOCOLS, Scores, tokenizer_for
 
 logger = logging.getLogger(__name__)
@@ -59,9 +60,11 @@ def _check_model(cfg: Any, data: DataFolder) -> None:
     dictionaries = [dictionary_of(codec.symbols) for codec in (data.source_codec, data.target_codec)]
     try:
         with torch.device("meta"):
-            plan_growth(cfg, build_model(cfg.model, dictionaries))
+            model = build_model(cfg.model, dictionaries)
     except (ValueError, AssertionError) as error:  # how the stock models refuse their flags
         raise UserError(str(error)) from None
+    plan_growth(cfg, model)
+    plan_reordering(cfg, model)
 
 
 def _check_resume(request: Request, settings: dict[str, Any]) -> float:

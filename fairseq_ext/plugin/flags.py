@@ -21,7 +21,11 @@ _UPDATES: Rule = (lambda updates: all(update > 0 for update in updates), "update
 @dataclass(frozen=True)
 class LayoutConfig:
     layers: int = option(
-        6, "number of layers", flag="{side}_layers", rule=_LAYERS, aliases=("delight_{s}_layers",)
+        len(StackConfig.layers),
+        "number of layers",
+        flag="{side}_layers",
+        rule=_LAYERS,
+        aliases=("delight_{s}_layers",),
     )
     pattern: str | None = option(None, "sublayer order, such as 's*6 (sf)*10 f*6'", flag="{side}_pattern")
     sandwich_coefficient: int | None = option(

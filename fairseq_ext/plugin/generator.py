@@ -1,6 +1,7 @@
 """The fast search behind fairseq's generator interface. Whatever it lacks goes to fairseq's search."""
 
 import functools
+import logging
 import math
 from typing import Any
 
@@ -15,6 +16,8 @@ from fairseq_ext.errors import UserError
 from fairseq_ext.nn import Cache
 from fairseq_ext.plugin.coders import EncoderOut
 from fairseq_ext.plugin.models import DeepTransformer
+
+logger = logging.getLogger(__name__)
 
 
 def accelerate(generator: Any, *, int8: bool, cuda_graphs: bool) -> Any:
@@ -39,6 +42,10 @@ def accelerate(generator: Any, *, int8: bool, cuda_graphs: bool) -> Any:
         and all(model.decoder.adaptive_softmax is None for model in models)
     ):
         return FastGenerator(generator, cuda_graphs)
+    if cuda_graphs:
+        logger.warning(
+            "warning: --cuda-graphs is not used, as this model or search needs fairseq's own generator"
+        )
     return generator
 
 

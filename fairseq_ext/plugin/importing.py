@@ -39,7 +39,7 @@ def import_checkpoint(path: Path, data: Path) -> store.Checkpoint:
 
     args = parse_training_flags([str(data.absolute()), "--arch", arch, *task])
     resolved = Namespace(**flags)
-    ARCH_CONFIG_REGISTRY[arch](resolved)
+    ARCH_CONFIG_REGISTRY[arch](resolved, imported=True)
     theirs = store.options(state, "task")
     vars(args).update(
         vars(resolved), **{name: theirs[name] for name in _KEPT_TASK_OPTIONS if theirs.get(name)}

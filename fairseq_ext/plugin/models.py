@@ -30,6 +30,11 @@ logger = logging.getLogger(__name__)
 RISKY_POST_NORM_SUBLAYERS = 24
 
 
+def warn_of_post_norm(side: str, layers: int, more_advice: str = "") -> None:
+    message = "a post-norm %s of %d layers often diverges; consider --%s-normalize-before%s"
+    logger.warning(message, side, layers, side, more_advice)
+
+
 def _table_dim(args: Namespace, stack: StackConfig) -> int:
     return args.delight_emb_map_dim if args.embedding == "dextra" else stack.embed_dim
 
@@ -134,11 +139,7 @@ class DeepModel(BaseFairseqModel):
                 1.5 if config.memory_dim else 1
             )
             if deep and config.connection == "residual" and not config.normalize_before:
-                logger.warning(
-                    "a post-norm %s of %d layers often diverges; consider --%s-normalize-before, "
-                    "or --%s-connection dlcl or deepnorm",
-                    *(side, len(config.layers), side, side),
-                )
+                warn_of_post_norm(side, len(config.layers), f", or --{side}-connection dlcl or deepnorm")
 
 
 @register_model("deep_transformer")

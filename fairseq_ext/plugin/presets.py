@@ -23,6 +23,7 @@ def _size(width: int, ffn: int, heads: int) -> Preset:
     return {"encoder_embed_dim": width, "encoder_ffn_embed_dim": ffn, **_both(attention_heads=heads)}
 
 
+_PRE_NORM = _each("{side}_normalize_before", lambda s, side: s[f"{side}_connection"] != "deepnorm")
 # `{side}_block` is the layer that --{side}-layers repeats; a language model's has its x removed.
 _BASE: Preset = {
     "encoder_block": "sf",
@@ -30,7 +31,7 @@ _BASE: Preset = {
     "decoder_embed_dim": lambda s: s["encoder_embed_dim"],
     "decoder_ffn_embed_dim": lambda s: s["encoder_ffn_embed_dim"],
     "share_decoder_input_output_embed": lambda s: s["share_all_embeddings"],
-    **_each("{side}_normalize_before", lambda s, side: s[f"{side}_connection"] != "deepnorm"),
+    **_PRE_NORM,
 }
 _POST_NORM = _both(normalize_before=False)
 _INNER_DROPOUT = {"attention_dropout": 0.1, "activation_dropout": 0.1}
@@ -100,7 +101,7 @@ _DELIGHT_TINY: Preset = {
         ),
         0.0,
     ),
-    **_each("{side}_normalize_before", lambda s, side: s[f"{side}_connection"] != "deepnorm"),
+    **_PRE_NORM,
     **_each("delight_{s}_min_depth", lambda s, side: 2),
     **_each("delight_{s}_max_depth", lambda s, side: 3),
     **_each("delight_{s}_width_mult", lambda s, side: 1.0),

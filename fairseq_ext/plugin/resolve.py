@@ -9,10 +9,11 @@ from typing import Any
 
 from fairseq_ext.checkpoints.store import FORMAT, check_format
 from fairseq_ext.errors import UserError
-from fairseq_ext.nn import DelightConfig, DlclConfig, EmbeddingConfig, StackConfig
-from fairseq_ext.nn.supernet import OPEN, pattern_letters
-from fairseq_ext.options import check_value, dashed, options_of
+from fairseq_ext.nn import DelightConfig, DlclConfig, StackConfig
+from fairseq_ext.nn.supernet import pattern_letters
+from fairseq_ext.options import check_value, dashed
 from fairseq_ext.ordering import patterns
+from fairseq_ext.plugin import idle
 from fairseq_ext.plugin.flags import each_flag, read
 from fairseq_ext.plugin.presets import Preset
 
@@ -66,43 +67,14 @@ def _layers(settings: _Settings, side: str, attends: bool) -> tuple[str, ...]:
             )
         pattern = patterns.sandwich(count, coefficient, block[:-1]) if coefficient else f"({block})*{count}"
     expanded = patterns.expand(pattern, pattern_letters(), dashed(pattern_flag))
-    return patterns.divide(expanded, 3 if attends else 2, count, dashed(pattern_flag))
+    size = 3 if attends else 2
+    layers = patterns.divide(expanded, size, count, dashed(pattern_flag))
+    if pattern == settings.preset.get(pattern_flag) and layers != patterns.divide(expanded, size):
+        idle.warn_of_regrouping(side, len(layers))
+    return layers
 
 
-def _refuse_idle_flags(given: set[str], args: Namespace, sides: tuple[str, ...]) -> None:
-    """A flag for a part that the model lacks is a mistake, not something to ignore."""
-    needs: dict[str, str] = {}
-    used: set[str] = set()
-    for side in sides:
-        pattern, dextra = getattr(args, f"{side}_pattern"), args.embedding == "dextra"
-        unit_flags = options_of(DelightConfig, side)
-        parts = [
-            (
-                options_of(DlclConfig, side),
-                getattr(args, f"{side}_connection") == "dlcl",
-                f"--{side}-connection dlcl",
-            ),
-            (unit_flags, "d" in pattern, f"a d in --{side}-pattern"),
-            (
-                [name for name in unit_flags if side[:3] not in name.split("_")],
-                dextra,
-                f"a d in --{side}-pattern",
-            ),
-            ([f"{side}_kernel_size"], "c" in pattern or OPEN in pattern, f"a c in --{side}-pattern"),
-            (
-                [name for name in options_of(EmbeddingConfig, side) if name.startswith(("delight", "pe_"))],
-                dextra,
-                "--embedding dextra",
-            ),
-        ]
-        for names, present, need in parts:
-            used.update(names if present else ())
-            needs = dict.fromkeys(names, need) | needs
-    if idle := sorted(given & needs.keys() - used):
-        raise UserError(f"{dashed(idle[0])} does nothing without {needs[idle[0]]}; add that or drop it")
-
-
-def resolve(args: Namespace, preset: Preset, sides: tuple[str, ...]) -> None:
+def resolve(args: Namespace, preset: Preset, sides: tuple[str, ...], imported: bool = False) -> None:
     if hasattr(args, "fairseq_ext_format"):  # already resolved, or read from a checkpoint
         check_format(args.fairseq_ext_format, "this checkpoint")
         return
@@ -118,7 +90,9 @@ def resolve(args: Namespace, preset: Preset, sides: tuple[str, ...]) -> None:
         layers = _layers(settings, side, attends=side == "decoder" and "encoder" in sides)
         values |= {f"{side}_pattern": patterns.format_layers(layers), f"{side}_layers": len(layers)}
     vars(args).update(values, fairseq_ext_format=FORMAT)
-    _refuse_idle_flags(given, args, sides)
+    idle.refuse_idle_flags(given, args, sides)
+    if not imported:  # a foreign checkpoint holds every flag, used or not
+        idle.warn_of_idle_flags(given, args, sides)
 
 
 def layers_of(args: Namespace, side: str) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.optim.lr_scheduler import FairseqLRScheduler, register_lr_scheduler
 from omegaconf import II
 
+from fairseq_ext.budget import share_spent
 from fairseq_ext.errors import UserError
 
 LONGEST_WARMUP = 0.2  # of the budget; a shorter run than expected must still reach its peak
@@ -44,10 +45,7 @@ class WindDown(FairseqLRScheduler):
 
     def step_update(self, num_updates: int) -> float:
         cfg = self.cfg
-        spent = max(
-            num_updates / cfg.max_update if cfg.max_update > 0 else 0,
-            self.seconds / (3600 * cfg.stop_time_hours) if cfg.stop_time_hours > 0 else 0,
-        )
+        spent = share_spent(cfg, num_updates, self.seconds)
         warm = max((num_updates + 1) / max(cfg.warmup_updates, 1), spent / LONGEST_WARMUP)
         rate = cfg.lr[0] * max(0, min(1, warm, (1 - spent) / cfg.wind_down_share))
         self.optimizer.set_lr(rate)

@@ -3,9 +3,10 @@
 from fairseq.modules import AdaptiveSoftmax
 from torch import nn
 
+from fairseq_ext.defaults import EOS
 from fairseq_ext.errors import UserError
 from fairseq_ext.nn.basic import Linear
-from fairseq_ext.nn.embedding import FIRST_POSITION, AdaptiveTable, lookup_table
+from fairseq_ext.nn.embedding import AdaptiveTable, lookup_table
 from fairseq_ext.plugin.flags import VocabularyConfig
 
 Table = nn.Embedding | AdaptiveTable
@@ -15,7 +16,7 @@ def _cutoffs(text: str | None, flag: str, size: int) -> list[int]:
     parts = (text or "").split(",")
     cutoffs = [int(part) for part in parts if part.strip().isdecimal()]
     in_order = len(cutoffs) == len(parts) and cutoffs == sorted(set(cutoffs))
-    if not in_order or cutoffs[0] <= FIRST_POSITION or cutoffs[-1] >= size:
+    if not in_order or cutoffs[0] <= EOS or cutoffs[-1] >= size:
         raise UserError(f"{flag} is {text}, but must be rising numbers below the vocabulary size, {size}")
     return cutoffs
 

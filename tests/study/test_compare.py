@@ -1,11 +1,13 @@
 """The study's choices and sums, on runs whose outcome is set here. test_readme.py trains one for real."""
 
 import json
+import random
 import shutil
 from pathlib import Path
 from subprocess import CompletedProcess
 
 import pytest
+from scipy import stats
 
 from fairseq_ext.checkpoints import store
 from fairseq_ext.corpus.folder import DataFolder
@@ -86,7 +88,7 @@ def test_a_study_chooses_on_validation_resumes_and_reports(compare, started, toy
     assert good["paired"]["bleu"]["verdict"] == good["paired"]["chrf"]["verdict"] == "better"
     assert ruined["paired"] is None
     assert done.out == (tmp_path / "out" / "table.md").read_text(encoding="utf-8")
-    for words in "ruined (2 diverged)", f"**+{means[0] - means[1]:.1f} (p ≤ 0.001)**", "**4.00**":
+    for words in "ruined (2 diverged)", f"**+{means[0] - means[1]:.1f} (0.001, ", "**4.00**":
         assert words in done.out
     for name in "quality", "curves":
         assert (tmp_path / "out" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
@@ -94,15 +96,38 @@ def test_a_study_chooses_on_validation_resumes_and_reports(compare, started, toy
     assert compare(*command, "--updates", 9).refused("--updates 8, not 9")
 
 
+def test_a_failure_starts_no_more_runs(compare, started, toy_data, tmp_path):
+    (tmp_path / "s.ini").write_text(SYSTEMS)
+    assert compare(toy_data, tmp_path / "out", "--systems", tmp_path / "s.ini", "--seeds", 9).refused(
+        "memory"
+    )
+    assert started == [("base", "0.1", 9)]
+
+
+def test_the_seed_test_is_students_for_two_systems(study):
+    ours, theirs = [12.0, 13.5, 12.2], [10.0, 11.9]
+    expected = stats.ttest_ind(ours, theirs).pvalue
+    assert study.measures.seed_test(ours, theirs, [ours, theirs]) == pytest.approx(expected)
+    assert study.measures.seed_test([15], [10], [[15], [10]]) == 1  # one seed shows nothing
+
+
+def test_equal_systems_are_seldom_told_apart(study):
+    rng, told = random.Random(0), 0
+    for _ in range(1000):
+        everyone = [[rng.gauss(20, 1) for _ in range(2)] for _ in range(10)]
+        p_value = study.measures.seed_test(*everyone[:2], everyone)
+        told += study.measures.verdict(*everyone[:2], p_value) != "unclear"
+    assert 20 < told < 65
+
+
 @pytest.mark.parametrize(
-    ("ours", "theirs", "p_values", "expected"),
+    ("ours", "theirs", "p_value", "expected"),
     [
-        ([12, 13], [10, 11], [0.01, 0.04], "better"),
-        ([10, 11], [12, 13], [0.01, 0.04], "worse"),
-        ([12, 13], [10, 11], [0.01, 0.06], "unclear"),  # the test lines could explain it
-        ([11, 15], [10, 14], [0.01, 0.01], "unclear"),  # the seeds could
-        ([15], [10], [0.01], "unclear"),
+        ([12, 13], [10, 11], 0.04, "better"),
+        ([10, 11], [12, 13], 0.04, "worse"),
+        ([12, 13], [10, 11], 0.06, "unclear"),
+        ([11, 15], [10, 14], 0.01, "unclear"),
     ],
 )
-def test_verdicts(study, ours, theirs, p_values, expected):
-    assert study.measures.verdict(ours, theirs, p_values) == expected
+def test_verdicts(study, ours, theirs, p_value, expected):
+    assert study.measures.verdict(ours, theirs, p_value) == expected

@@ -6,6 +6,9 @@ from unittest import mock
 
 import pytest
 
+from fairseq_ext.errors import UserError
+from fairseq_ext.plugin.training.divergence import diverged
+
 
 @pytest.fixture
 def depth(study, toy_data, tmp_path):
@@ -30,3 +33,16 @@ def test_gradients_by_layer(depth, study, monkeypatch):
     found = depth("gradients", "--layers", 12, "--updates", 2)["pre-norm"]
     assert len(found["first"]) == len(found["last"]) == 12
     assert found["first"][0] > found["first"][-1] > 0  # pre-norm favours the bottom
+    with pytest.raises(UserError, match="--updates 2, not 3"):
+        depth("gradients", "--layers", 12, "--updates", 3)
+
+
+def test_a_divergence_is_a_result(depth, study, monkeypatch):
+    def diverge(command, log, *_):
+        log.write_text("encoder gradient norms by layer: 1 4\n")
+        raise diverged(2, "the gradients overflow", fp16=False)
+
+    monkeypatch.setattr(study.depth, "execute", diverge)
+    found = depth("gradients", "--layers", 2)
+    assert len(found) == 5
+    assert found["post-norm"] == {"first": [1, 4], "last": [1, 4], "validation loss": None}

@@ -83,4 +83,5 @@ def test_other_refusals(compare, toy_data, tmp_path):
     assert compare(toy_data, out, "--only", "bert").refused("--only bert", "dlcl")
     assert compare(toy_data, out, "--only", "aeiuorder", "--minutes", 1).refused("25%", "--minutes")
     assert compare(toy_data, out, "--", "--seed", 4).refused("drop --seed")
+    assert compare(toy_data, out, "--", "--valid-subset=test").refused("drop --valid-subset")
     assert compare(tmp_path, out).refused("fairseq-ext prepare")

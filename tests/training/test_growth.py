@@ -93,7 +93,7 @@ def test_half_precision_keeps_its_master_weights(toy_data, tmp_path):
     assert all(torch.equal(after[key], before[key]) for key in before if "connection.weight" not in key)
 
 
-def test_memory_is_tried_at_full_depth_first(toy_data, tmp_path):
+def test_memory_is_tried_at_full_depth_and_a_shallow_end_is_named(toy_data, tmp_path, caplog):
     depths = []
     with mock.patch.object(
         memory,
@@ -102,6 +102,19 @@ def test_memory_is_tried_at_full_depth_first(toy_data, tmp_path):
     ):
         traced(toy_data, tmp_path, f"{GROWING} --grow-at 5 6 --max-update 0 --stop-time-hours 1e-9")
     assert depths == [6]
+    assert "the budget ends with 2 of the encoder's 6 layers" in caplog.text
+
+
+def test_patience_counts_only_at_full_depth(toy_data, tmp_path):
+    flags = GROWING.replace("--disable-validation", "--validate-interval-updates 1 --patience 1")
+    traced(toy_data, tmp_path, f"{flags} --lr 1e-12 --grow-at 3 4 --max-update 20")
+    assert (depth(tmp_path / "checkpoint_last.pt"), store.updates(last(tmp_path))) == (6, 6)
+
+
+def test_the_rate_stays_positive_without_the_optimisers_state(toy_data, tmp_path):
+    flags = f"{GROWING} {SCHEDULE} --encoder-layers 4 --grow-at 5 --max-update 6 --no-save-optimizer-state"
+    traced(toy_data, tmp_path, flags)
+    assert [rate > 0 for _, _, rate in traced(toy_data, tmp_path, flags)] == [True] * 12
 
 
 def test_stages_follow_a_budget_of_epochs_and_combine_with_aeiuorder(toy_data, tmp_path, caplog):
@@ -166,6 +179,10 @@ def test_run_grows_and_averages_only_the_last_stage(cli, toy_data, tmp_path):
         ("deep_transformer_tiny", "--grow-by 4 -- --grow-at 9 --max-update 9", "is not before"),
         ("deep_transformer_tiny", "--grow-by 4 -- --store-ema", "--store-ema"),
         ("deep_transformer_tiny", "--grow-by 4 -- --grow-by 2", "contradicts"),
+        ("deep_transformer_tiny", "--grow-by 4 -- --heartbeat-timeout 9", "--heartbeat-timeout"),
+        ("deep_transformer_tiny", "--grow-by 4 -- --aeiu-order-at 3 --aeiu-decoder same", "--grow-by breaks"),
+        ("deep_transformer_tiny", "-- --aeiu-order-at 3 --aeiu-decoder same", "needs equal depths"),
+        ("deep_transformer_tiny", "-- --aeiu-direction random", "without --aeiu-order-at"),
         ("deepnorm_transformer_tiny", "--grow-by 4", "residual or dlcl"),
         ("sandwich_transformer_tiny", "--grow-by 4", "must repeat every 4 layers"),
         ("delight_transformer_tiny", "--grow-by 1", "cannot copy d"),

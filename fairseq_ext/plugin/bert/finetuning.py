@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from fairseq.data import Dictionary
 from fairseq.dataclass import FairseqDataclass
-from fairseq.tasks import FairseqTask, register_task
+from fairseq.tasks import register_task
 from omegaconf import II, MISSING
 
 from fairseq_ext.checkpoints import store
@@ -20,6 +19,7 @@ from fairseq_ext.glue.tasks import task_of
 from fairseq_ext.plugin.bert.batches import Sequences, dictionary_with_mask
 from fairseq_ext.plugin.bert.model import SENTENCES
 from fairseq_ext.plugin.bert.presets import PRETRAINED, load_pretrained
+from fairseq_ext.plugin.bert.task import SequenceTask
 from fairseq_ext.plugin.loading import load_weights
 
 
@@ -55,7 +55,7 @@ class GlueConfig(FairseqDataclass):
 
 
 @register_task("glue", dataclass=GlueConfig)
-class GlueTask(FairseqTask):
+class GlueTask(SequenceTask):
     def __init__(self, cfg: GlueConfig) -> None:
         super().__init__(cfg)
         if not cfg.pretrained_model:
@@ -66,21 +66,11 @@ class GlueTask(FairseqTask):
         self.codec = Codec.from_state(store.record(load_pretrained(Path(cfg.pretrained_model)))["text_codec"])
         self.dictionary = dictionary_with_mask(self.codec.symbols)
 
-    @property
-    def source_dictionary(self) -> Dictionary:
-        return self.dictionary
-
-    target_dictionary = source_dictionary
-
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         if not cfg.arch.startswith("lvbert") or cfg.criterion != SENTENCES:
             raise UserError(f"--task glue needs --arch {PRETRAINED} and --criterion {SENTENCES}; use them")
         cfg.num_classes = len(self.glue.labels) or 1
         model = super().build_model(cfg, from_checkpoint)
-        if self.cfg.tokens_per_sample > model.max_positions():
-            raise UserError(
-                f"--tokens-per-sample is above the model's {model.max_positions()} positions; lower it"
-            )
         if not (from_checkpoint or self.cfg.from_scratch):
             path = Path(self.cfg.pretrained_model)
             weights = {

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from fairseq.data import Dictionary, TokenBlockDataset, data_utils
+from fairseq.data import TokenBlockDataset, data_utils
 from fairseq.dataclass import FairseqDataclass
-from fairseq.tasks import FairseqTask, register_task
+from fairseq.tasks import register_task
 from omegaconf import II, MISSING
 
 from fairseq_ext.corpus import monolingual
@@ -15,6 +15,7 @@ from fairseq_ext.corpus.binary import Dataset
 from fairseq_ext.corpus.dictionary import BOS, EOS, PAD, read_dictionary
 from fairseq_ext.errors import UserError
 from fairseq_ext.plugin.bert.batches import MASK, Sequences, dictionary_with_mask
+from fairseq_ext.plugin.bert.task import SequenceTask
 
 KEPT_SHARE = 0.15  # of the drawn tokens stay in view; none becomes a random token
 _CAP_MARGIN = 0.005
@@ -57,7 +58,7 @@ class MaskedBlocks(Sequences):
 
 
 @register_task("deep_masked_lm", dataclass=DeepMaskedLmConfig)
-class DeepMaskedLmTask(FairseqTask):
+class DeepMaskedLmTask(SequenceTask):
     def __init__(self, cfg: DeepMaskedLmConfig) -> None:
         super().__init__(cfg)
         if cfg.tokens_per_sample < 3:
@@ -69,20 +70,6 @@ class DeepMaskedLmTask(FairseqTask):
             raise UserError(f"{self.folder} has no dict.txt; make the folder with `fairseq-ext prepare-text`")
         self.codec = monolingual.read_codec(self.folder)
         self.dictionary = dictionary_with_mask(read_dictionary(self.folder / "dict.txt"))
-
-    @property
-    def source_dictionary(self) -> Dictionary:
-        return self.dictionary
-
-    target_dictionary = source_dictionary
-
-    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        model = super().build_model(cfg, from_checkpoint)
-        if self.cfg.tokens_per_sample > model.max_positions():
-            raise UserError(
-                f"--tokens-per-sample is above the model's {model.max_positions()} positions; lower it"
-            )
-        return model
 
     def load_dataset(self, split: str, **_: Any) -> None:
         if not (self.folder / f"{split}.idx").is_file():

@@ -1,14 +1,13 @@
 """Notices a run that has diverged, long before its gradients overflow or its budget ends."""
 
-import logging
 import math
 from dataclasses import dataclass
 from typing import Any
 
 from fairseq_ext.errors import UserError
-from fairseq_ext.plugin.models import RISKY_POST_NORM_SUBLAYERS
+from fairseq_ext.plugin.models import RISKY_POST_NORM_SUBLAYERS, warn_of_post_norm
 
-logger = logging.getLogger(__name__)
+DIVERGED = "training diverged"  # how the error starts
 _SMOOTHING = 0.9
 _FACTOR, _MARGIN = 1.5, 1.0  # a loss above _FACTOR * best + _MARGIN bits has diverged
 
@@ -18,17 +17,12 @@ def warn_of_stock_post_norm(args: Any) -> None:
     for side in "encoder", "decoder":
         layers = getattr(args, f"{side}_layers", 0)
         if 2 * layers >= RISKY_POST_NORM_SUBLAYERS and not getattr(args, f"{side}_normalize_before", True):
-            logger.warning(
-                "a post-norm %s of %d layers often diverges; consider --%s-normalize-before",
-                side,
-                layers,
-                side,
-            )
+            warn_of_post_norm(side, layers)
 
 
 def diverged(update: int, symptom: str, fp16: bool) -> UserError:
     return UserError(
-        f"training diverged at update {update}: {symptom}; the last checkpoint is intact. Lower --lr, "
+        f"{DIVERGED} at update {update}: {symptom}; the last checkpoint is intact. Lower --lr, "
         f"raise --warmup-updates or set --clip-norm 1{', and prefer --bf16 to --fp16' if fp16 else ''}; "
         "a deep stack needs pre-norm, dlcl or deepnorm"
     )

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from fairseq_ext.budget import share_spent
 from fairseq_ext.checkpoints import store
 from fairseq_ext.errors import UserError
 from fairseq_ext.nn import Stack
@@ -34,6 +35,7 @@ def plan_growth(cfg: Any, model: Any) -> GrowthConfig:
     backend, budget = cfg.distributed_training.ddp_backend, cfg.optimization
     for flag, present in {
         "--store-ema": cfg.ema.store_ema,
+        "--heartbeat-timeout": cfg.distributed_training.heartbeat_timeout > 0,
         "--use-bmuf": budget.use_bmuf,
         f"--ddp-backend {backend}": backend in ("fully_sharded", "slowmo"),
         f"--{side}-layers-to-keep": getattr(model.args, f"{side}_layers_to_keep"),
@@ -70,28 +72,46 @@ class Growth:
     def depth(self) -> int:
         return len(self.coder.stack.layers)
 
+    @property
+    def pending(self) -> bool:
+        return bool(self.step) and self.depth < len(self.layers)
+
+    def warn_if_shallow(self) -> None:
+        if self.pending:
+            message = "warning: the budget ends with %d of the %s's %d layers; grow earlier, or train longer"
+            logger.warning(message, self.depth, self.side, len(self.layers))
+
     @contextlib.contextmanager
     def at_full_depth(self) -> Iterator[None]:
         """With a stand-in for the last stage, so that a lack of memory shows at once and not hours later."""
-        if not self.step or self.depth == len(self.layers):
+        if not self.pending:
             yield
             return
-        _ = self.trainer.optimizer  # it and the DDP wrapper must be built around the real stack
-        real = self.coder.stack
-        self.coder.stack = Stack(self.full).to(next(real.parameters()))
-        moments = torch.empty(
-            2, sum(p.numel() for p in self.coder.stack.parameters()), device=self.trainer.device
+        trainer, real = self.trainer, self.coder.stack
+        _ = trainer.optimizer  # it and the DDP wrapper must be built around the real stack
+        like = next(real.parameters())
+        full = Stack(self.full).to(like)
+        for index, layer in enumerate(real.layers):
+            full.layers[index] = layer
+        # Bytes for each missing weight: Adam's moments, the float32 copy with its gradient, and DDP's bucket.
+        size = (
+            8
+            + 8 * (like.dtype != torch.float32)
+            + like.element_size() * (trainer.data_parallel_world_size > 1)
         )
+        missing = sum(parameter.numel() for parameter in full.layers[self.depth :].parameters())
+        reserve = torch.empty(size * missing, dtype=torch.uint8, device=like.device)
+        self.coder.stack = full
         try:
             yield
         finally:
             self.coder.stack = real
-            del moments
+            del reserve
 
     def before_update(self) -> bool:
         """Whether the stack has just grown. All ranks must call it together."""
         grew = False
-        while self.step and self.depth < len(self.layers) and self.trainer.count_ranks(self._due()):
+        while self.pending and self.trainer.count_ranks(self._due()):
             self._grow()
             grew = True
         return grew
@@ -100,14 +120,11 @@ class Growth:
         trainer, stage = self.trainer, self.depth // self.step
         if self.config.grow_at:
             return trainer.get_num_updates() >= self.config.grow_at[stage - 1]
-        budget, epochs = trainer.cfg.optimization, trainer.epoch_itr
-        spent = (
-            (trainer.get_num_updates(), budget.max_update),
-            (trainer.cumulative_training_time(), budget.stop_time_hours * 3600),
-            (epochs.epoch - 1 + epochs.iterations_in_epoch / len(epochs), budget.max_epoch),
-        )
-        shares = len(self.layers) // self.step - 1 + LAST_STAGE
-        return any(limit > 0 and used * shares >= limit * stage for used, limit in spent)
+        batches = trainer.epoch_itr
+        epochs = batches.epoch - 1 + batches.iterations_in_epoch / len(batches)
+        seconds = trainer.cumulative_training_time()
+        spent = share_spent(trainer.cfg.optimization, trainer.get_num_updates(), seconds, epochs)
+        return spent >= stage / (len(self.layers) // self.step - 1 + LAST_STAGE)
 
     def _grow(self) -> None:
         trainer, model = self.trainer, self.trainer.get_model()
@@ -159,4 +176,5 @@ class Growth:
             )
         while self.depth < depth:
             self._resize(min(2 * self.depth, depth))
+        resuming &= "last_optimizer_state" in state  # or fairseq counts the updates afresh
         self.rewound = store.record(state).get("training", {}).get("rewound", 0) if resuming else 0

@@ -10,9 +10,28 @@ from fairseq_ext.options import dashed, options_of
 from fairseq_ext.ordering import companions
 from fairseq_ext.ordering.aeiuorder import AeiuConfig, AeiuOrder, Event, describe
 from fairseq_ext.ordering.matrices import Weights
-from fairseq_ext.plugin.flags import AeiuScheduleConfig, read
+from fairseq_ext.plugin.flags import AeiuScheduleConfig, GrowthConfig, read
 
 logger = logging.getLogger(__name__)
+
+
+def plan_reordering(cfg: Any, model: Any) -> set[int]:
+    """The updates to reorder after. Whatever could not be done then is refused now."""
+    args = getattr(model, "args", None)
+    schedule, config = set(read(AeiuScheduleConfig, args).aeiu_order_at), read(AeiuConfig, args)
+    if not schedule:
+        for name, field in options_of(config).items():
+            if getattr(config, field.name) != field.default:
+                raise UserError(f"{dashed(name)} does nothing without --aeiu-order-at; add that or drop it")
+        return schedule
+    if flag := companions.immovable_state(cfg):
+        raise UserError(f"--aeiu-order-at cannot move the optimiser's state under {flag}; drop one")
+    if config.decoder in ("same", "mirror") and read(GrowthConfig, args).grow_by:
+        raise UserError(
+            f"--aeiu-decoder {config.decoder} needs equal depths, which --grow-by breaks; drop one"
+        )
+    AeiuOrder(model.stacks(), config)
+    return schedule
 
 
 class Reordering:
@@ -21,22 +40,15 @@ class Reordering:
     def __init__(self, trainer: Any) -> None:
         self.trainer = trainer
         self.events: list[Event] = []  # the trainer saves and restores them
-        args = getattr(trainer.get_model(), "args", None)
-        self.schedule = set(read(AeiuScheduleConfig, args).aeiu_order_at)
-        config = read(AeiuConfig, args)
-        if not self.schedule:
-            for name, field in options_of(config).items():
-                if getattr(config, field.name) != field.default:
-                    raise UserError(
-                        f"{dashed(name)} does nothing without --aeiu-order-at; add that or drop it"
-                    )
-            return
-        if flag := companions.immovable_state(trainer.cfg):
-            raise UserError(f"--aeiu-order-at cannot move the optimiser's state under {flag}; drop one")
-        self.config = config
-        AeiuOrder(trainer.get_model().stacks(), config)  # refuses now what it could not do later
-        if 0 < (last := trainer.cfg.optimization.max_update) <= max(self.schedule):
+        self.schedule = plan_reordering(trainer.cfg, trainer.get_model())
+        if 0 < (last := trainer.cfg.optimization.max_update) <= max(self.schedule, default=0):
             logger.warning("--aeiu-order-at %d is not before --max-update %d", max(self.schedule), last)
+
+    @property
+    def order(self) -> AeiuOrder:
+        """For the stacks as they are now: the encoder may have grown."""
+        model = self.trainer.get_model()
+        return AeiuOrder(model.stacks(), read(AeiuConfig, model.args))
 
     def before_update(self) -> bool:
         """Whether the weights have just been reordered. All ranks must call it together."""
@@ -51,20 +63,19 @@ class Reordering:
                 f"--aeiu-order-at {min(pending)} has been missed: training resumes at update {now}; "
                 "name a later update, or resume from an earlier checkpoint"
             )
-        order = AeiuOrder(self.trainer.get_model().stacks(), self.config)  # the encoder may have grown
-        event = self._agreed_plan(order, now)
-        order.apply(event, self._copies())
+        event = self._agreed_plan(now)
+        self.order.apply(event, self._copies())
         self.events.append(event)
         logger.info("AEIUOrder after update %d\n%s", now, "\n".join(describe(event)))
         return True
 
-    def _agreed_plan(self, order: AeiuOrder, update: int) -> Event:
+    def _agreed_plan(self, update: int) -> Event:
         """The first rank decides, since rounding could rank two close scores differently elsewhere."""
         trainer = self.trainer
         outcome: Event | str | None = None
         if trainer.is_data_parallel_master:
             try:
-                outcome = order.plan(self._exact_weights(), update)
+                outcome = self.order.plan(self._exact_weights(), update)
             except UserError as error:  # the other ranks must fail too, not wait
                 outcome = str(error)
         if trainer.data_parallel_world_size > 1:

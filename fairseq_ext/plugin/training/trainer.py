@@ -22,6 +22,7 @@ from fairseq_ext.checkpoints import store
 from fairseq_ext.checkpoints.vocabulary import embed_codecs
 from fairseq_ext.errors import UserError
 from fairseq_ext.files import remove_drafts
+from fairseq_ext.options import check_options
 from fairseq_ext.plugin.flags import ReportingConfig, read
 from fairseq_ext.plugin.models import DeepModel
 from fairseq_ext.plugin.schedule import WindDown
@@ -64,6 +65,7 @@ class DeepTrainer(Trainer):
         sparse.keep_parameters_apart(cfg, model)
         super().__init__(cfg, task, model, *args, **kwargs)
         self.reporting = read(ReportingConfig, self.cfg.model)
+        check_options(self.reporting, "")  # a stock model has not checked them
         self.settings = resume.settings_of(self.cfg, self.data_parallel_world_size)
         self.data = open_data(self.cfg.task) if resume.is_translation(self.cfg) else None
         self.watch = LossWatch()
@@ -106,8 +108,9 @@ class DeepTrainer(Trainer):
         self._stop_if_terminated()
         self.validation.reset()
         started = time.process_time()
-        if grew := self.growth.before_update():
-            _patience().clear()
+        if self.growth.pending:
+            _patience().clear()  # only the full depth may stop early
+        grew = self.growth.before_update()
         if self.reordering.before_update() or grew:
             self.watch = LossWatch()  # the loss is expected to jump
         try:
@@ -223,6 +226,8 @@ class DeepTrainer(Trainer):
 
     def may_save(self) -> bool:
         """While the loss looks diverged, the last good checkpoint is not replaced, nor may the run end well."""
+        if self._budget_spent(self.position):
+            self.growth.warn_if_shallow()
         if not (symptom := self._symptom()):
             return True
         if self._budget_spent(self.position):
