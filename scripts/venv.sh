@@ -4,6 +4,11 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 VENV=${VENV:-$root/.venv}
 
+# Of the files whose change calls for a new install.
+fingerprint() {
+    cat "$root"/{pyproject.toml,requirements*.txt,fairseq_ext/compat/hook.py} | cksum
+}
+
 # enter_venv REQUIREMENTS TARGET: make and activate the environment, installing only when something changed.
 enter_venv() {
     local python=${PYTHON:-python3} stamp=$VENV/.installed-$1 wanted
@@ -15,7 +20,7 @@ enter_venv() {
         "$python" -m venv "$VENV"
     fi
     export PATH=$VENV/bin:$PATH
-    wanted=$(cat "$root"/{pyproject.toml,requirements*.txt,fairseq_ext/compat/hook.py} | cksum)
+    wanted=$(fingerprint)
     if [[ ! -f $stamp || $(<"$stamp") != "$wanted" ]]; then
         echo "installing into $VENV" >&2
         (cd "$root" && python -m pip install --quiet -r "$1" -e "$2") >&2

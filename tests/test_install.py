@@ -1,7 +1,6 @@
 """The start-up hook, --user-dir, `setup` and `demo`."""
 
 import importlib.util
-import json
 import os
 import shutil
 import subprocess
@@ -85,19 +84,6 @@ def test_setup_pins_the_checksum_and_reports_a_failure(cli, no_fairseq, monkeypa
     ((command, requirement),) = calls
     assert {"--no-deps", "--require-hashes"} <= set(command)
     assert requirement.startswith("fairseq==0.12.2 --hash=sha256:34f1b184")
-
-
-def test_the_demo_learns(cli, tmp_path):
-    outcome = cli("demo", "--out", tmp_path)
-    assert outcome.status == 0, outcome.err
-    assert json.loads((tmp_path / "dlcl_transformer_tiny" / "results.json").read_text())["bleu"] >= 80
-    for words in "synthetic", "no measure of translation quality", "\n  de  ", " prepare -s en -t de":
-        assert words in outcome.out
-    text = {
-        split: set((tmp_path / "synthetic-text" / f"{split}.en").read_text().splitlines())
-        for split in ("train", "test")
-    }
-    assert not text["train"] & text["test"]
 
 
 def test_the_demo_refuses_a_foreign_folder_and_an_unknown_arch(cli, tmp_path):

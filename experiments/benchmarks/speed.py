@@ -76,6 +76,8 @@ def cases(args: argparse.Namespace) -> dict[str, Case]:
     fastest = "--cuda-graphs" if gpu else "--int8"
     depths = {f"DLCL_{layers}_layers": f"{DLCL} --encoder-layers {layers}" for layers in (30, 100, 200, 300)}
     sized = {"stock_Base": f"{STOCK} {COMMON}", "our_Base": f"{OURS} {COMMON}", "DeLighT": DELIGHT}
+    thin = f"{NARROW} --encoder-layers 600 --encoder-embed-dim 32 --encoder-ffn-embed-dim 64"
+    blocks = {"residual": OURS, "DLCL": DLCL, "blocks_of_6": f"{DLCL} --encoder-history-block-size 6"}
     return {
         "train-small": Case(
             "Training, 12-2, width 128",
@@ -93,6 +95,16 @@ def cases(args: argparse.Namespace) -> dict[str, Case]:
             train(args.large, DEEP, 4096, 1, stock=STOCK, ours_DLCL=DLCL),
         ),
         "depth": Case("Training by depth, width 128", 2, 1, train(args.small, NARROW, 1024, 1, **depths)),
+        "blocks": Case("Training, 600-2, width 32", 1, 3, train(args.small, thin, 512, 1, **blocks)),
+        "one-decoder-layer": Case(
+            "Beam 4, width 512",
+            1,
+            3,
+            {
+                "6-6": base(size="", flags=f"{OURS} {COMMON}"),
+                "12-1": base(size="", flags=f"{OURS} {COMMON} --arch deep_shallow_transformer"),
+            },
+        ),
         "decode-small": Case("Beam 4, trained 6-2, width 128", 2, 7, small),
         "decode-deep": Case(
             "Beam 4, 30-6, width 512",

@@ -66,8 +66,8 @@ def thousand(args: argparse.Namespace) -> None:
     """A narrow encoder at full depth from its first update, and what it loses with another line's source."""
     flags = (
         "--encoder-embed-dim 32 --encoder-ffn-embed-dim 32 --decoder-ffn-embed-dim 128 --decoder-layers 1 "
-        "--encoder-attention-heads 1 --decoder-attention-heads 2 --encoder-history-block-size 5 "
-        "--lr 5e-3 --log-interval 10 --save-interval-updates 100 --keep-interval-updates 1"
+        "--encoder-attention-heads 1 --decoder-attention-heads 2 --encoder-history-block-size 4 "
+        "--lr 1e-2 --log-interval 10 --save-interval-updates 100 --keep-interval-updates 1"
     )
     asked = request(args, args.out / "thousand", "sdt_transformer_tiny", flags)
     scores = next(iter(run(asked).values()))

@@ -90,6 +90,6 @@ def run(args: argparse.Namespace) -> None:
         f"\nBLEU {scores.bleu:.1f} on {PAIRS['test']} unseen synthetic sentences. That is a check of the pipeline;\n"
         "it is no measure of translation quality. With your own files (train.en, train.de and so on):\n\n"
         f"  {command} prepare -s en -t de --train train --valid valid --test test --out data/mine\n"
-        f"  {command} run data/mine --arch {args.arch} --minutes 15 --out runs/mine\n"
+        f"  {command} run data/mine --minutes 15 --out runs/mine\n"
         f"  {command} translate runs/mine/model.pt --input new.en"
     )

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from fairseq_ext.cli.arguments import add_search_arguments, positive, positive_int, split_train_flags
-from fairseq_ext.pipeline.request import Request
+from fairseq_ext.pipeline.request import BEST_PER_MINUTE, Request
 from fairseq_ext.scoring import PROTOCOLS
 
 
@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Flags after -- go to fairseq-train, and replace the defaults. Run it again to resume."
     add = parser.add_argument
     add("data", type=Path, metavar="DATA", help="a folder from `prepare` or fairseq-preprocess")
-    add("--arch", metavar="A", help=f"the architecture (default: {Request.arch})")
+    add("--arch", metavar="A", help=f"default: {BEST_PER_MINUTE}, or with model flags {Request.arch}")
     add("--out", type=Path, required=True, metavar="DIR", help="receives model.pt and results.json")
     add("--minutes", type=positive, metavar="M", help="train this long, winding the learning rate down")
     add("--tokens-per-update", type=positive_int, metavar="N", help="over all devices; sets the accumulation")
@@ -39,7 +39,10 @@ parse = split_train_flags
 
 
 def run(args: argparse.Namespace) -> None:
+    from fairseq_ext.pipeline.default_arch import default_arch
     from fairseq_ext.pipeline.run import run as run_pipeline
 
+    if "arch" not in args:
+        args.arch = default_arch(Request(**vars(args)))
     for name, scores in run_pipeline(Request(**vars(args))).items():
         print(name, scores.describe(), sep="\n")

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from fairseq_ext.defaults import Decoding
 
+BEST_PER_MINUTE = "wide_transformer_tiny"  # by docs/study.md
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:

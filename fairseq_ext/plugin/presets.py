@@ -132,6 +132,7 @@ def _delight(names: str, outer: Any, attention: Any, unit: Any, joint: bool = Tr
 TRANSLATION: dict[str, Preset] = {
     "deep_transformer": _BASE,
     "deep_transformer_tiny": _BASE | _TINY,
+    "wide_transformer_tiny": _BASE | _TINY | _size(192, 384, 4) | {"encoder_layers": 3},
     "transformer_prenorm_wmt_en_de": _BASE | _INNER_DROPOUT,
     "transformer_prenorm_deep_wmt_en_de": _BASE | _INNER_DROPOUT | {"encoder_layers": 20},
     "deep_shallow_transformer": _BASE | _DEEP_SHALLOW | {"dropout": 0.2},

@@ -86,3 +86,14 @@ def test_pruning_keeps_the_named_layers():
     source = sentences([5, 3], left=True)
     assert len(pruned.encoder.stack.layers) == 2
     assert torch.equal(pruned.encoder(source)["encoder_out"][0], whole.encoder(source)["encoder_out"][0])
+
+
+@pytest.mark.parametrize(
+    ("arch", "layers", "rows"),
+    [("deep_shallow_transformer", (12, 1), None), ("sdt_transformer", (48, 6), 9)],
+)
+def test_the_presets_for_depth(arch, layers, rows):
+    with torch.device("meta"):
+        encoder, decoder = build(f"--arch {arch}").stacks().values()
+    assert (len(encoder.layers), len(decoder.layers), encoder.config.embed_dim) == (*layers, 512)
+    assert (len(encoder.connection.weight) if rows else encoder.connection.mixing_weights()) == rows

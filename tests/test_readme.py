@@ -1,0 +1,107 @@
+"""Every command that the README shows, run as a shell runs it, with flags added that make it small."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import ROOT
+
+TEXT = (ROOT / "README.md").read_text(encoding="utf-8")
+COMMANDS = [
+    line.partition(" #")[0].strip()
+    for block in re.findall(r"```sh\n(.*?)```", TEXT, re.S)
+    for line in block.replace("\\\n", " ").splitlines()
+]
+NARROW = "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16"
+SMOKE = {
+    "scripts/demo.sh": "",  # at its full size, as the README says that it learns
+    "scripts/test.sh": "--numprocesses=0 tests/test_layers.py",
+    "fairseq-ext prepare": "--workers 1",
+    "fairseq-ext run": f"--beam 1 -- {NARROW} --max-update 4",
+    "fairseq-ext translate": "",
+    "fairseq-train": f"{NARROW} --max-update 1 --num-workers 0",
+    "python experiments/study/compare.py": f"--only shallow-wide --seeds 1 --updates 4 -- {NARROW}",
+}
+
+
+def readme(start, cwd, **variables):
+    """Run the README's one command that starts so, and return its standard output."""
+    (command,) = [each for each in COMMANDS if each.startswith(start)]
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    env = os.environ | {"PATH": path} | {name: str(value) for name, value in variables.items()}
+    done = subprocess.run(
+        ["bash", "-c", f"{command} {SMOKE[start]}"],
+        cwd=cwd,
+        env=env,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def venv(tmp_path):
+    """This environment, marked as up to date so that the scripts need no network."""
+    folder = tmp_path / "venv"
+    folder.mkdir()
+    (folder / "bin").symlink_to(Path(sys.executable).parent)
+    if not (folder / "bin" / "pip").exists():
+        pytest.skip("the scripts would make a new environment, as this one has no pip")
+    mark = 'source scripts/venv.sh; for name in requirements*.txt; do fingerprint >"$VENV/.installed-$name"; done'
+    subprocess.run(["bash", "-c", mark], cwd=ROOT, env=os.environ | {"VENV": str(folder)}, check=True)
+    return folder
+
+
+def test_no_command_is_left_out():
+    assert sorted(start for start in SMOKE for each in COMMANDS if each.startswith(start)) == sorted(SMOKE)
+    assert len(COMMANDS) == len(SMOKE)
+
+
+def test_the_demo_learns(tmp_path, venv):
+    (tmp_path / "scripts").mkdir()
+    demo = tmp_path / "scripts" / "demo.sh"  # so that the output does not land in the clone
+    demo.write_text('#!/bin/sh\nexec "$CLONE/scripts/demo.sh"\n')
+    demo.chmod(0o755)
+    shown, out = readme("scripts/demo.sh", tmp_path, VENV=venv, CLONE=ROOT), tmp_path / "fairseq-ext-demo"
+    assert json.loads((out / "dlcl_transformer_tiny" / "results.json").read_text())["bleu"] >= 80
+    for words in "synthetic", "no measure of translation quality", "\n  de  ", " prepare -s en -t de":
+        assert words in shown
+    train, test = (
+        (out / "synthetic-text" / f"{split}.en").read_text().splitlines() for split in ("train", "test")
+    )
+    assert set(train).isdisjoint(test)
+
+
+def test_the_tests_run(venv):
+    assert "2 passed" in readme("scripts/test.sh", ROOT, VENV=venv)
+
+
+def test_from_raw_files_to_translations(toy_data, tmp_path):
+    shutil.copytree(toy_data.parent / "text", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "new.en").write_text("The dog sleeps.\n\nWe see the cat.\n")
+    readme("fairseq-ext prepare", tmp_path)
+    assert "sacreBLEU" in readme("fairseq-ext run", tmp_path)
+    assert readme("fairseq-ext translate", tmp_path).count("\n") == 3
+    readme("fairseq-train", tmp_path)
+    assert (tmp_path / "checkpoints" / "checkpoint_last.pt").is_file()
+
+
+def test_the_study(toy_data, tmp_path):
+    shutil.copytree(toy_data, tmp_path / "data" / "mine")
+    study = shutil.copytree(ROOT / "experiments" / "study", tmp_path / "experiments" / "study")
+    listed = (study / "systems.ini").read_text()
+    (study / "systems.ini").write_text(re.sub(r"(?m)^(rates = \S+).*", r"\1", listed))  # one rate will do
+    table = readme("python experiments/study/compare.py", tmp_path)
+    assert table == (tmp_path / "runs" / "study" / "table.md").read_text(encoding="utf-8")
+    (system,) = json.loads((tmp_path / "runs" / "study" / "study.json").read_text())["systems"].values()
+    (run,) = system["runs"]
+    assert (run["updates"], [update for update, _ in run["curve"]]) == (4, [1, 2, 3, 4])
+    assert min(run["minutes"], system["lines_per_second"], system["macs"]) > 0
