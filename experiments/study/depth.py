@@ -159,13 +159,13 @@ def main(argv: list[str]) -> None:
     logging.basicConfig(
         format="%(message)s", level=logging.WARNING, force=True
     )  # importing fairseq set it up
-    experiments = {"thousand": (thousand, 1000, 600), "gradients": (gradients, 48, 300)}
+    experiments = {"thousand": (thousand, 1000, 600), "gradients": (gradients, 48, 200)}
     parser = Parser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("experiment", choices=experiments)
     parser.add_argument("data", type=Path, metavar="DATA", help="a folder from `fairseq-ext prepare`")
     parser.add_argument("out", type=Path, metavar="OUT")
     parser.add_argument("--layers", type=positive_int, metavar="N", help="default: 1000; for gradients 48")
-    parser.add_argument("--updates", type=positive_int, metavar="N", help="default: 600; for gradients 300")
+    parser.add_argument("--updates", type=positive_int, metavar="N", help="default: 600; for gradients 200")
     args = split_train_flags(parser, argv)
     experiment, layers, updates = experiments[args.experiment]
     args.layers, args.updates = args.layers or layers, args.updates or updates

@@ -71,7 +71,7 @@ def read_systems(path: Path) -> dict[str, System]:
     parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#",), default_section="")
     lines = []
     for line in read_lines(path):
-        lines.append(line)
+        lines.append(line.replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
         if len(lines) > MOST_LINES:
             raise UserError(f"{path} has over {MOST_LINES:,} lines; name a list of systems like systems.ini")
     try:

@@ -41,7 +41,7 @@ def test_reading(study, tmp_path):
 
 
 def test_a_file_from_windows_reads_the_same(study, tmp_path):
-    windows = read(study, tmp_path / "w.ini", LISTED.replace("\n", " \r\n"), "utf-8-sig")
+    windows = read(study, tmp_path / "w.ini", LISTED.replace(" 25", "\xa025").replace("\n", " \r\n"), "utf-8-sig")
     assert windows == read(study, tmp_path / "s.ini", LISTED)
 
 
