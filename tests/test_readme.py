@@ -23,7 +23,7 @@ SMOKE = {
     "scripts/demo.sh": "",  # at its full size, as the README says that it learns
     "scripts/test.sh": "--numprocesses=0 tests/test_layers.py",
     "fairseq-ext prepare": "--workers 1",
-    "fairseq-ext run": f"--beam 1 -- {NARROW} --max-update 4",
+    "fairseq-ext run": "--beam 1 -- --max-update 4",
     "fairseq-ext translate": "",
     "fairseq-train": f"{NARROW} --max-update 1 --num-workers 0",
     "python experiments/study/compare.py": f"--only shallow-wide --seeds 1 --updates 4 -- {NARROW}",

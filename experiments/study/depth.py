@@ -139,7 +139,7 @@ def gradients(args: argparse.Namespace) -> None:
             rows,
             ["", "Bottom / top, first", "Bottom / top, last", "Validation loss"],
             "github",
-            ".2f",
+            ("", ".2g", ".2g", ".2f"),
             missingval="diverged",
         )
     )

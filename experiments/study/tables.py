@@ -21,7 +21,8 @@ def _spread(found: list[float], digits: int) -> str:
 
 
 def _difference(test: dict[str, Any]) -> str:
-    text = f"{test['difference']:+.1f} ({max(test['p_lines']):.3f}, {test['p_seeds']:.3f})"
+    lines, seeds = ("<0.001" if p < 0.0005 else f"{p:.3f}" for p in (max(test["p_lines"]), test["p_seeds"]))
+    text = f"{test['difference']:+.1f} ({lines}, {seeds})"
     return text if test["verdict"] == "unclear" else f"**{text}**"
 
 

@@ -39,10 +39,9 @@ parse = split_train_flags
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_ext.pipeline.default_arch import default_arch
+    from fairseq_ext.pipeline.default_arch import with_default_model
     from fairseq_ext.pipeline.run import run as run_pipeline
 
-    if "arch" not in args:
-        args.arch = default_arch(Request(**vars(args)))
-    for name, scores in run_pipeline(Request(**vars(args))).items():
+    request = Request(**vars(args))
+    for name, scores in run_pipeline(request if "arch" in args else with_default_model(request)).items():
         print(name, scores.describe(), sep="\n")

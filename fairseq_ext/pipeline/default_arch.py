@@ -1,9 +1,10 @@
 """The model that `run` trains when no --arch is given."""
 
 from argparse import ArgumentParser
+from dataclasses import replace
 
 from fairseq_ext.checkpoints import average, store
-from fairseq_ext.pipeline.request import BEST_PER_MINUTE, Request
+from fairseq_ext.pipeline.request import BEST_PER_MINUTE, BEST_RATE, Request
 from fairseq_ext.plugin.flags import CONFIGS, ReportingConfig, add_flags
 from fairseq_ext.plugin.resolve import TWO_STACKS
 
@@ -15,9 +16,10 @@ def _builds_on_a_model(request: Request) -> bool:
     return bool(request.grow_by) or any(word.partition("=")[0] in flags for word in request.train_flags)
 
 
-def default_arch(request: Request) -> str:
+def with_default_model(request: Request) -> Request:
     """Model flags, weights to start from and a folder's own run all keep `Request`'s DLCL as their base."""
-    for path in average.files(request.checkpoints)[-1:]:
-        if store.options(store.load(path), "model").get("arch") == Request.arch:
-            return Request.arch
-    return Request.arch if _builds_on_a_model(request) else BEST_PER_MINUTE
+    saved = [store.options(store.load(path), "model") for path in average.files(request.checkpoints)[-1:]]
+    if _builds_on_a_model(request) or any(flags.get("arch") == request.arch for flags in saved):
+        return request
+    rate = ["--lr", str(BEST_RATE)]  # first, so that the user's own counts
+    return replace(request, arch=BEST_PER_MINUTE, train_flags=[*rate, *request.train_flags])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fairseq_ext.defaults import Decoding
 
-BEST_PER_MINUTE = "wide_transformer_tiny"  # by docs/study.md
+BEST_PER_MINUTE, BEST_RATE = "delight_transformer_tiny", 5e-3  # by docs/study.md
 
 
 @dataclass(frozen=True, kw_only=True)

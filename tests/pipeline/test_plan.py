@@ -7,7 +7,7 @@ import pytest
 
 from fairseq_ext.errors import UserError
 from fairseq_ext.pipeline import devices
-from fairseq_ext.pipeline.default_arch import default_arch
+from fairseq_ext.pipeline.default_arch import with_default_model
 from fairseq_ext.pipeline.request import Request
 from fairseq_ext.plugin.loading import parse_training_flags
 from tests.conftest import ROOT
@@ -52,7 +52,7 @@ def test_devices_change_the_accumulation_and_not_the_schedule(planned, caplog, r
 @pytest.mark.parametrize(
     ("flags", "arch"),
     [
-        ("--minutes 5 -- --lr 1e-3 --print-stats", "wide_transformer_tiny"),
+        ("--minutes 5 -- --lr 1e-3 --print-stats", "delight_transformer_tiny"),
         ("-- --weight-type=vector", "dlcl_transformer_tiny"),
         ("-- --encoder-layers 30", "dlcl_transformer_tiny"),
         ("-- --finetune-from-model model.pt", "dlcl_transformer_tiny"),
@@ -63,11 +63,16 @@ def test_the_default_model(planned, flags, arch):
     assert planned(flags).arch == arch
 
 
+def test_the_default_model_brings_its_rate(planned):
+    asked = "", "-- --lr 1e-3", "--arch delight_transformer_tiny"
+    assert [planned(flags).lr for flags in asked] == [[5e-3], [1e-3], [2.5e-3]]
+
+
 def test_a_folder_with_a_dlcl_run_keeps_its_model(tmp_path):
     request = Request(data=tmp_path, out=tmp_path)
     request.checkpoints.mkdir()
     shutil.copy(ROOT / "tests" / "formats" / "v1" / "checkpoint_last.pt", request.checkpoints)
-    assert default_arch(request) == request.arch == "dlcl_transformer_tiny"
+    assert with_default_model(request).arch == "dlcl_transformer_tiny"
 
 
 def test_a_tiny_post_norm_model_gets_a_lower_rate(planned):

@@ -4,7 +4,6 @@ import shlex
 
 import pytest
 
-from fairseq_ext.pipeline.request import BEST_PER_MINUTE
 from tests.conftest import ROOT
 from tests.helpers import resolved
 
@@ -41,7 +40,9 @@ def test_reading(study, tmp_path):
 
 
 def test_a_file_from_windows_reads_the_same(study, tmp_path):
-    windows = read(study, tmp_path / "w.ini", LISTED.replace(" 25", "\xa025").replace("\n", " \r\n"), "utf-8-sig")
+    windows = read(
+        study, tmp_path / "w.ini", LISTED.replace(" 25", "\xa025").replace("\n", " \r\n"), "utf-8-sig"
+    )
     assert windows == read(study, tmp_path / "s.ini", LISTED)
 
 
@@ -59,10 +60,9 @@ def test_the_shipped_systems_are_valid(study, toy_data, tmp_path):
     assert {"shallow-wide", "dlcl", "delight", "aeiuorder", "random-order"} < systems.keys()
 
 
-def test_the_default_of_run_is_the_studys_baseline(study):
+def test_both_lists_have_the_same_baseline(study):
     lists = [ROOT / "experiments" / "study" / f"{name}.ini" for name in ("systems", "per_minute")]
     flags, preset = (study.entrants.read_systems(path)["shallow-wide"] for path in lists)
-    assert preset.arch == BEST_PER_MINUTE
     one, other = (vars(resolved(shlex.join(["--arch", each.arch, *each.flags]))) for each in (flags, preset))
     assert one | {"arch": ""} == other | {"arch": ""}
 
