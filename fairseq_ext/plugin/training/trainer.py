@@ -72,9 +72,7 @@ class DeepTrainer(Trainer):
         self.validation = AverageMeter()  # the loss of the present weights, if they were validated
         self.reordering = Reordering(self)
         self.termination = Termination()
-        self.cpu_seconds = (
-            0.0  # in updates, on this rank; unlike the clock, it ignores a wait for a busy core
-        )
+        self.cpu_seconds = 0.0  # of this rank's updates, without any wait for a busy core
         self.epoch_itr: Any = None
         self.position: dict[str, Any] | None = None  # in the data, after this process's last update
         self.resumed_from: tuple[dict[str, Any], tuple[int, int]] | None = None  # a position and its layout
