@@ -12,10 +12,10 @@ from pathlib import Path
 from tabulate import tabulate
 
 from fairseq_ext.corpus.folder import DataFolder
-from fairseq_ext.files import write_text
-from fairseq_ext.pipeline.records import validation_losses as validations
 from fairseq_ext.scoring import score
-from fairseq_ext.text import read_lines
+from fairseq_ext.utils.files import write_text
+from fairseq_ext.utils.text import read_lines
+from fairseq_ext.workflows.logs import validation_losses as validations
 
 HEADERS = ("seed", "arm", "moved", "loss_before", "loss_after", "loss_end", "bleu", "p")
 

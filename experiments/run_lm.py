@@ -14,14 +14,14 @@ import torch
 from fairseq_ext.cli import Parser, guarded
 from fairseq_ext.cli.arguments import positive_int, split_train_flags
 from fairseq_ext.corpus.dictionary import read_dictionary
-from fairseq_ext.errors import UserError
-from fairseq_ext.files import write_json
-from fairseq_ext.pipeline import devices
-from fairseq_ext.pipeline.commands import execute, script, shown
-from fairseq_ext.pipeline.locking import locked, wait_for_leader
-from fairseq_ext.pipeline.plan import MAX_TOKENS, check_fp16
-from fairseq_ext.pipeline.progress import Progress, TrainingProgress
 from fairseq_ext.plugin.loading import build_model, dictionary_of, parse_training_flags
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.files import write_json
+from fairseq_ext.workflows import devices
+from fairseq_ext.workflows.commands import execute, script, shown
+from fairseq_ext.workflows.folder import locked, wait_for_leader
+from fairseq_ext.workflows.progress import Progress, TrainingProgress
+from fairseq_ext.workflows.run.plan import MAX_TOKENS, check_fp16
 
 logger = logging.getLogger("fairseq_ext.run_lm")
 LARGEST_ROUNDING = 0.1  # of the tokens per update

@@ -3,32 +3,39 @@
 `load(path).translate(lines)` translates; `fairseq_ext.nn` holds the models as plain torch modules.
 """
 
-from __future__ import annotations
+import importlib
+from typing import TYPE_CHECKING, Any
 
-import os
-from typing import TYPE_CHECKING
+from fairseq_ext.utils import moves
 
-from fairseq_ext.compat import hook
-from fairseq_ext.defaults import Decoding
+moves.install()  # before any module that it gives old names to
+
+from fairseq_ext.api import load  # noqa: E402
+from fairseq_ext.startup import hook  # noqa: E402
+from fairseq_ext.utils.version import __version__  # noqa: E402
 
 if TYPE_CHECKING:
-    from fairseq_ext.translator import Translator
+    from fairseq_ext.config import build_model, register_preset
+    from fairseq_ext.nn import register_connection, register_norm, register_positions, register_sublayer
 
-__version__ = "0.1.0"
-__all__ = ["__version__", "load"]
+__all__ = [
+    "__version__",
+    "build_model",
+    "load",
+    "register_connection",
+    "register_norm",
+    "register_positions",
+    "register_preset",
+    "register_sublayer",
+]
 
 
-def load(
-    path: str | os.PathLike[str],
-    *,
-    data: str | os.PathLike[str] | None = None,
-    device: str | None = None,
-    precision: str = Decoding.precision,
-) -> Translator:
-    """Open a translation model. `data` is needed only by checkpoints that carry no vocabulary."""
-    from fairseq_ext.translator import Translator
-
-    return Translator(path, data=data, device=device, precision=precision)
+def __getattr__(name: str) -> Any:
+    """These import torch, so they wait until they are used."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    home = "config" if name in ("build_model", "register_preset") else "nn"
+    return getattr(importlib.import_module(f"{__name__}.{home}"), name)
 
 
 hook.install()

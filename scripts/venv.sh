@@ -6,7 +6,7 @@ VENV=${VENV:-$root/.venv}
 
 # Of the files whose change calls for a new install.
 fingerprint() {
-    cat "$root"/{pyproject.toml,requirements*.txt,fairseq_ext/compat/hook.py} | cksum
+    cat "$root"/{pyproject.toml,requirements*.txt,fairseq_ext/startup/hook.py} | cksum
 }
 
 # enter_venv REQUIREMENTS TARGET: make and activate the environment, installing only when something changed.

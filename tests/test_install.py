@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import fairseq_ext
-from fairseq_ext import environment
-from fairseq_ext.pipeline.commands import script
-from fairseq_ext.plugin import presets
+from fairseq_ext.compat import install as environment
+from fairseq_ext.config import presets
+from fairseq_ext.workflows.commands import script
 from tests.helpers import train
 
 PACKAGE = Path(fairseq_ext.__file__).parent

@@ -13,9 +13,9 @@ from fairseq import checkpoint_utils, tasks, utils
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.trainer import Trainer
 
-from fairseq_ext.checkpoints.export import write_ctranslate2
-from fairseq_ext.plugin.importing import import_checkpoint
+from fairseq_ext.export.ctranslate2 import write_ctranslate2
 from fairseq_ext.plugin.loading import load_model, parse_training_flags
+from fairseq_ext.workflows.import_checkpoint import import_checkpoint
 
 BEAM = 4
 STOCK = "--arch transformer --task translation --criterion label_smoothed_cross_entropy --optimizer adam"

@@ -16,9 +16,9 @@ from pinning import pin
 from fairseq_ext.cli import Parser, guarded
 from fairseq_ext.cli.arguments import positive, positive_int, split_train_flags
 from fairseq_ext.corpus.folder import DataFolder
-from fairseq_ext.errors import UserError
-from fairseq_ext.files import write_json, write_text
-from fairseq_ext.pipeline.locking import locked
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.files import write_json, write_text
+from fairseq_ext.workflows.folder import locked
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
@@ -54,7 +54,7 @@ def main(argv: list[str]) -> None:
     from trials import Budget, Trial, train_all
 
     budget = Budget(None if args.minutes else args.updates, args.minutes, args.tokens_per_update, flags)
-    logging.getLogger("fairseq_ext.pipeline.plan").setLevel(logging.WARNING)
+    logging.getLogger("fairseq_ext.workflows.run.plan").setLevel(logging.WARNING)
     for system in systems.values():
         Trial(system, system.rates[0], seeds[0], args.data, args.out, budget).check()
     with locked(args.out):

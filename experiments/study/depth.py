@@ -24,18 +24,18 @@ from fairseq_ext.checkpoints import store
 from fairseq_ext.cli import Parser, guarded
 from fairseq_ext.cli.arguments import positive_int, split_train_flags
 from fairseq_ext.corpus.folder import DataFolder
-from fairseq_ext.errors import UserError
-from fairseq_ext.files import write_json
-from fairseq_ext.pipeline.commands import execute, script
-from fairseq_ext.pipeline.locking import locked
-from fairseq_ext.pipeline.plan import training_flags
-from fairseq_ext.pipeline.progress import Progress
-from fairseq_ext.pipeline.records import training_losses, validation_losses
-from fairseq_ext.pipeline.request import Request
-from fairseq_ext.pipeline.run import run
 from fairseq_ext.plugin.loading import load_model
-from fairseq_ext.plugin.training.divergence import DIVERGED
-from fairseq_ext.search.fitness import HeldOut
+from fairseq_ext.training.divergence import DIVERGED
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.files import write_json
+from fairseq_ext.workflows.commands import execute, script
+from fairseq_ext.workflows.folder import locked
+from fairseq_ext.workflows.logs import training_losses, validation_losses
+from fairseq_ext.workflows.pattern_search.fitness import HeldOut
+from fairseq_ext.workflows.progress import Progress
+from fairseq_ext.workflows.run.plan import training_flags
+from fairseq_ext.workflows.run.request import Request
+from fairseq_ext.workflows.run.translation import run
 
 POST_NORM = "--no-encoder-normalize-before --no-decoder-normalize-before"
 CONNECTIONS = {

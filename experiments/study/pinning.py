@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from fairseq_ext.errors import UserError
-from fairseq_ext.files import write_json
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.files import write_json
 
 
 def pin(path: Path, settings: dict[str, Any]) -> None:

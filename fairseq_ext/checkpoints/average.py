@@ -10,7 +10,7 @@ import torch
 from tqdm import tqdm
 
 from fairseq_ext.checkpoints import store
-from fairseq_ext.errors import UserError
+from fairseq_ext.utils.errors import UserError
 
 # fairseq's own names. An earlier average, such as checkpoint_avg.pt, must not be averaged again.
 _SAVED_NAME = re.compile(r"checkpoint(\d+|_\d+_\d+|_best|_last|\.best_.+)\.pt")

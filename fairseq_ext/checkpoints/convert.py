@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from fairseq_ext.errors import UserError
+from fairseq_ext.utils.errors import UserError
 
 Weights = dict[str, Tensor]
 

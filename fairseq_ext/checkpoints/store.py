@@ -8,20 +8,13 @@ from typing import Any
 
 import torch
 
-from fairseq_ext.compat.safe_loading import allow_fairseq_checkpoints, explaining_failures
-from fairseq_ext.errors import UserError
-from fairseq_ext.files import whole_file
+from fairseq_ext.checkpoints.safe_loading import allow_fairseq_checkpoints, explaining_failures
+from fairseq_ext.config.format import FORMAT, check_format
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.files import whole_file
 
-FORMAT = 1
 RECORD = "fairseq_ext"
 Checkpoint = dict[str, Any]
-
-
-def check_format(version: int, name: object) -> None:
-    if version > FORMAT:
-        raise UserError(
-            f"{name} has format {version}, and this release reads up to {FORMAT}; upgrade fairseq-ext"
-        )
 
 
 def load(path: Path) -> Checkpoint:
@@ -87,3 +80,7 @@ def for_inference(state: Checkpoint, weights: dict[str, torch.Tensor]) -> Checkp
         "extra_state": {"train_iterator": {"version": 2, "epoch": 1, "iterations_in_epoch": 0}},
         RECORD: {key: value for key, value in record(state).items() if key != "training"},
     }
+
+
+def is_ours(state: Checkpoint) -> bool:
+    return "fairseq_ext_format" in options(state, "model")

@@ -5,7 +5,7 @@ from pathlib import Path
 from fairseq_ext.checkpoints.store import Checkpoint, options, record
 from fairseq_ext.corpus.codec import Codec
 from fairseq_ext.corpus.folder import DataFolder
-from fairseq_ext.errors import UserError
+from fairseq_ext.utils.errors import UserError
 
 
 def embed_codecs(state: Checkpoint, data: DataFolder) -> None:

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from fairseq_ext import __version__
-from fairseq_ext.errors import UserError, report
+from fairseq_ext.utils.errors import UserError, report
+from fairseq_ext.utils.version import __version__
 
 # command: (module, summary). A module is imported only when its command runs.
 COMMANDS = {

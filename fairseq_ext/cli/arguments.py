@@ -3,7 +3,7 @@
 import argparse
 import math
 
-from fairseq_ext.defaults import Decoding
+from fairseq_ext.utils.defaults import Decoding
 
 
 def positive_int(text: str) -> int:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from fairseq_ext.checkpoints import average, store
 from fairseq_ext.cli.arguments import positive_int
-from fairseq_ext.errors import UserError
-from fairseq_ext.files import refuse_existing
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.files import refuse_existing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

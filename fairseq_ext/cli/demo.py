@@ -7,16 +7,16 @@ import shutil
 import sys
 from pathlib import Path
 
-import fairseq_ext
-from fairseq_ext import environment
+from fairseq_ext.api import load
 from fairseq_ext.cli.arguments import positive_int
+from fairseq_ext.compat import install
 from fairseq_ext.corpus.folder import DataFolder
 from fairseq_ext.corpus.grammar import sentence_pairs
 from fairseq_ext.corpus.options import PrepareOptions
 from fairseq_ext.corpus.prepare import prepare
-from fairseq_ext.errors import UserError
-from fairseq_ext.files import whole_folder, write_text
-from fairseq_ext.pipeline.request import Request
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.files import whole_folder, write_text
+from fairseq_ext.workflows.run.request import Request
 
 logger = logging.getLogger(__name__)
 PAIRS = {"test": 300, "valid": 300, "train": 30_000}
@@ -65,9 +65,9 @@ def _prepare(out: Path) -> DataFolder:
 
 
 def run(args: argparse.Namespace) -> None:
-    environment.ensure_fairseq()
-    from fairseq_ext.pipeline.run import run as run_pipeline
-    from fairseq_ext.plugin.presets import TRANSLATION
+    install.ensure_fairseq()
+    from fairseq_ext.config.presets import TRANSLATION
+    from fairseq_ext.workflows.run.translation import run as run_pipeline
 
     if args.arch not in TRANSLATION:
         tiny = ", ".join(name for name in TRANSLATION if name.endswith("_tiny"))
@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> None:
     (scores,) = run_pipeline(request).values()
 
     sources = data.sources("test")[:4]
-    for source, translation in zip(sources, fairseq_ext.load(request.model).translate(sources), strict=True):
+    for source, translation in zip(sources, load(request.model).translate(sources), strict=True):
         print(f"\n  en  {source}\n  de  {translation}")
     command = (
         "fairseq-ext" if shutil.which("fairseq-ext") else f"{shlex.quote(sys.executable)} -m fairseq_ext"

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from fairseq_ext.files import refuse_existing, whole_folder
+from fairseq_ext.utils.files import refuse_existing, whole_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,14 +16,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_ext.checkpoints import export, store
+    from fairseq_ext.checkpoints import store
+    from fairseq_ext.checkpoints.loading import restore_model
     from fairseq_ext.checkpoints.vocabulary import codecs
-    from fairseq_ext.plugin.loading import load_model
+    from fairseq_ext.export import ctranslate2 as export
 
     refuse_existing(args.output)
     export.require_ctranslate2()
     state = store.load(args.model)
-    model = load_model(state, args.model)
+    model = restore_model(state, args.model)
     export.check_exportable(model)
     source, target = codecs(state, args.model, args.data)
     with whole_folder(args.output) as draft:

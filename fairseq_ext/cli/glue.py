@@ -6,8 +6,8 @@ from pathlib import Path
 from tabulate import tabulate
 
 from fairseq_ext.cli.arguments import positive_int, split_train_flags
-from fairseq_ext.glue.request import GlueRequest
-from fairseq_ext.glue.tasks import TASKS
+from fairseq_ext.corpus.glue_tasks import TASKS
+from fairseq_ext.workflows.glue_benchmark.request import GlueRequest
 
 parse = split_train_flags
 
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_ext.glue.run import describe, run_glue
+    from fairseq_ext.workflows.glue_benchmark.run import describe, run_glue
 
     results = run_glue(GlueRequest(**vars(args)))
     rows = [(name, task["score"], describe(task["metrics"])) for name, task in results["tasks"].items()]

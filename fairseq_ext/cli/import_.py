@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from fairseq_ext.files import refuse_existing
+from fairseq_ext.utils.files import refuse_existing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from fairseq_ext.checkpoints import store
-    from fairseq_ext.plugin.importing import import_checkpoint
+    from fairseq_ext.workflows.import_checkpoint import import_checkpoint
 
     refuse_existing(args.output)
     state = import_checkpoint(args.checkpoint, args.data)

@@ -6,12 +6,15 @@ import json
 from pathlib import Path
 
 from fairseq_ext.cli.arguments import positive_int
-from fairseq_ext.errors import UserError
-from fairseq_ext.files import refuse_existing, write_text
-from fairseq_ext.inspection.costs import Lengths
+from fairseq_ext.config.bert_presets import PRETRAINED
+from fairseq_ext.config.presets import MASKED_LMS
 from fairseq_ext.inspection.page import render
+from fairseq_ext.inspection.sources import of_checkpoint
 from fairseq_ext.inspection.tables import describe
-from fairseq_ext.options import dashed, options_of
+from fairseq_ext.nn.costs import Lengths
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.files import refuse_existing, write_text
+from fairseq_ext.utils.options import dashed, options_of
 
 VOCABULARY_SIZE, BERT_VOCABULARY_SIZE = 32_768, 30_522
 
@@ -53,15 +56,16 @@ def run(args: argparse.Namespace) -> None:
         raise UserError("a checkpoint knows its vocabulary; drop --data and --vocab-size")
     if args.html:
         refuse_existing(args.html)
-    from fairseq_ext.inspection import sources
 
     lengths = Lengths(args.src_len_ps, args.tgt_len_ps)
     if args.arch is None:
-        summary = sources.of_checkpoint(args.model, lengths)
+        summary = of_checkpoint(args.model, lengths)
     else:
-        usual = BERT_VOCABULARY_SIZE if args.arch.startswith("lvbert") else VOCABULARY_SIZE
+        from fairseq_ext.plugin.inspection import of_arch
+
+        usual = BERT_VOCABULARY_SIZE if args.arch in (*MASKED_LMS, PRETRAINED) else VOCABULARY_SIZE
         vocabulary = args.data or args.vocab_size or [usual]
-        summary = sources.of_arch(args.arch, args.flags, vocabulary, lengths)
+        summary = of_arch(args.arch, args.flags, vocabulary, lengths)
     if args.html:
         write_text(args.html, render(summary, None if args.arch else args.model.name))
     print(json.dumps(dataclasses.asdict(summary), indent=2) if args.json else describe(summary))

@@ -7,9 +7,9 @@ import logging
 from pathlib import Path
 
 from fairseq_ext.checkpoints import store
-from fairseq_ext.files import refuse_existing
-from fairseq_ext.options import check_value, dashed
 from fairseq_ext.ordering.aeiuorder import AeiuConfig, describe
+from fairseq_ext.utils.files import refuse_existing
+from fairseq_ext.utils.options import check_value, dashed
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> None:
     fields = dataclasses.fields(AeiuConfig)
     for field in fields:
         check_value(field.name, field, getattr(args, field.name))
-    from fairseq_ext.plugin.reorder import reorder_checkpoint
+    from fairseq_ext.checkpoints.reorder import reorder_checkpoint
 
     state = reorder_checkpoint(args.checkpoint, AeiuConfig(**{f.name: getattr(args, f.name) for f in fields}))
     store.save(state, args.output)

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from fairseq_ext.cli.arguments import add_search_arguments, positive, positive_int, split_train_flags
-from fairseq_ext.pipeline.request import BEST_PER_MINUTE, Request
 from fairseq_ext.scoring import PROTOCOLS
+from fairseq_ext.workflows.run.request import BEST_PER_MINUTE, Request
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,8 +39,8 @@ parse = split_train_flags
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_ext.pipeline.default_arch import with_default_model
-    from fairseq_ext.pipeline.run import run as run_pipeline
+    from fairseq_ext.workflows.run.default_model import with_default_model
+    from fairseq_ext.workflows.run.translation import run as run_pipeline
 
     request = Request(**vars(args))
     for name, scores in run_pipeline(request if "arch" in args else with_default_model(request)).items():

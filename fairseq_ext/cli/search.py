@@ -8,9 +8,9 @@ from pathlib import Path
 from tabulate import tabulate
 
 from fairseq_ext.cli.arguments import positive_int
-from fairseq_ext.options import dashed, options_of
 from fairseq_ext.ordering.evolution import EvolutionConfig
-from fairseq_ext.search.request import SearchRequest
+from fairseq_ext.utils.options import dashed, options_of
+from fairseq_ext.workflows.pattern_search.request import SearchRequest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,8 +43,8 @@ def run(args: argparse.Namespace) -> None:
         **{name: flags.pop(name) for name in options_of(EvolutionConfig) if name in flags}
     )
 
-    from fairseq_ext.search.report import SHOWN
-    from fairseq_ext.search.run import search
+    from fairseq_ext.workflows.pattern_search.report import SHOWN
+    from fairseq_ext.workflows.pattern_search.run import search
 
     ranking = search(SearchRequest(**flags, evolution=evolution))
     rows = [{"rank": rank, **dataclasses.asdict(each)} for rank, each in enumerate(ranking[:SHOWN], 1)]

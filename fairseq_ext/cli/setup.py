@@ -2,14 +2,22 @@
 
 import argparse
 
-from fairseq_ext import environment
+from fairseq_ext.compat import install
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    parser.add_argument(
+        "--verbose", action="store_true", help="also list every patch to fairseq, with its reason"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
-    environment.ensure_fairseq()
-    for name, value in environment.describe().items():
+    install.ensure_fairseq()
+    for name, value in install.describe().items():
         print(f"{name:<12}{value}")
+    if getattr(args, "verbose", False):
+        from fairseq_ext.compat.patches import PATCHES
+
+        print(f"\n{len(PATCHES)} patches, applied in memory when a process imports fairseq:")
+        for patch in PATCHES:
+            print(f"  {patch.target}\n      {patch.reason}")

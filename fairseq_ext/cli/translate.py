@@ -4,11 +4,11 @@ import argparse
 import sys
 from pathlib import Path
 
-import fairseq_ext
+from fairseq_ext.api import load
 from fairseq_ext.cli.arguments import add_search_arguments, positive_int
-from fairseq_ext.defaults import Decoding
-from fairseq_ext.files import refuse_existing, write_text
-from fairseq_ext.text import read_lines, stream_lines
+from fairseq_ext.utils.defaults import Decoding
+from fairseq_ext.utils.files import refuse_existing, write_text
+from fairseq_ext.utils.text import read_lines, stream_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.output:
         refuse_existing(args.output)
-    translator = fairseq_ext.load(args.model, data=args.data, device=args.device, precision=args.precision)
+    translator = load(args.model, data=args.data, device=args.device, precision=args.precision)
     search = {name: getattr(args, name) for name in ("beam", "lenpen", "max_tokens") if name in args}
     if args.input is None and args.output is None and sys.stdin.isatty():  # answer each line as it is typed
         for line in stream_lines(sys.stdin.buffer, "standard input"):

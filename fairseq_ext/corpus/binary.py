@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fairseq_ext.corpus.dictionary import EOS
-from fairseq_ext.errors import UserError
+from fairseq_ext.utils.errors import UserError
 
 # Magic, version, type code and sentence count; then int32 sizes, then int64 byte offsets.
 _HEADER = struct.Struct("<9sQBQ")

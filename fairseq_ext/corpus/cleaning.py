@@ -28,8 +28,3 @@ def clean(line: str) -> str:
 def parts_of(word: str) -> list[str]:
     """Moses and BPE take time quadratic in a word's length, so a long run without spaces counts as several."""
     return [word[start : start + MAX_WORD_LENGTH] for start in range(0, len(word), MAX_WORD_LENGTH)]
-
-
-def base_language(code: str) -> str:
-    """`zh` for zh, zh_CN or ZH-Hans."""
-    return re.split("[-_]", code.lower())[0]

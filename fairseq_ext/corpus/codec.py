@@ -8,8 +8,8 @@ from typing import Any
 from fairseq_ext.corpus.cleaning import clean
 from fairseq_ext.corpus.dictionary import FIRST_ID, SPECIALS, UNK, is_filler
 from fairseq_ext.corpus.subwords import MODELS, Presplit, Subwords
-from fairseq_ext.corpus.tokenizers import TOKENIZERS, tokenize, tokenizer_for
-from fairseq_ext.errors import UserError
+from fairseq_ext.corpus.tokenizers import TOKENIZERS, tokenize, word_tokenizer
+from fairseq_ext.utils.errors import UserError
 
 STATE_VERSION = 1
 
@@ -43,7 +43,7 @@ class Codec:
         pieces = [self._symbol(id_) for id_ in ids if id_ >= UNK]
         words = self._subwords.join([piece for piece in pieces if not is_filler(piece)])
         # Byte pieces can spell anything, a line break included.
-        return clean(tokenizer_for(self.tokenizer, self.language).join(words))
+        return clean(word_tokenizer(self.tokenizer, self.language).join(words))
 
     def starts_word(self, previous_id: int, id: int) -> bool:
         """Whether a line may be cut between these two tokens."""

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from fairseq_ext import defaults
-from fairseq_ext.errors import UserError
+from fairseq_ext.utils import defaults
+from fairseq_ext.utils.errors import UserError
 
 SPECIALS = defaults.SPECIALS
 BOS, PAD, EOS, UNK = defaults.BOS, defaults.PAD, defaults.EOS, defaults.UNK

@@ -10,8 +10,8 @@ from fairseq_ext.corpus.binary import Dataset
 from fairseq_ext.corpus.codec import Codec
 from fairseq_ext.corpus.dictionary import read_dictionary
 from fairseq_ext.corpus.manifest import Manifest
-from fairseq_ext.errors import UserError
-from fairseq_ext.text import read_lines
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.text import read_lines
 
 # SPLIT.SOURCE-TARGET.LANGUAGE.idx
 _INDEX_NAME = re.compile(r"(?P<split>[^.]+)\.(?P<pair>[^.]+-[^.]+)\.(?P<language>[^.]+)\.idx")

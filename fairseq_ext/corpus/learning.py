@@ -12,7 +12,7 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from fairseq_ext.corpus.cleaning import MAX_WORD_LENGTH, parts_of
 from fairseq_ext.corpus.dictionary import BOS, EOS, FIRST_ID, PAD, UNK, padded
-from fairseq_ext.errors import UserError
+from fairseq_ext.utils.errors import UserError
 
 MAX_WORD_TYPES = 2_000_000
 MAX_MODEL_BYTES = 100_000_000

@@ -5,8 +5,8 @@ import os
 import re
 from pathlib import Path
 
-from fairseq_ext.errors import UserError
-from fairseq_ext.text import OPENERS
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.text import OPENERS
 
 log = logging.getLogger(__name__)
 

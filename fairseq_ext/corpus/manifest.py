@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fairseq_ext.errors import UserError
-from fairseq_ext.files import write_json
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.files import write_json
 
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.json"

@@ -14,9 +14,9 @@ from fairseq_ext.corpus.codec import Codec
 from fairseq_ext.corpus.dictionary import FIRST_ID, read_dictionary, write_dictionary
 from fairseq_ext.corpus.options import MAX_VOCAB_SIZE, usable_cores
 from fairseq_ext.corpus.progress import pairs_bar
-from fairseq_ext.errors import UserError
-from fairseq_ext.files import whole_folder, write_json
-from fairseq_ext.text import read_lines
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.files import whole_folder, write_json
+from fairseq_ext.utils.text import read_lines
 
 log = logging.getLogger(__name__)
 

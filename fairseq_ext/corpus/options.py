@@ -8,8 +8,8 @@ from pathlib import Path
 
 from fairseq_ext.corpus.subwords import MODELS
 from fairseq_ext.corpus.tokenizers import TOKENIZERS
-from fairseq_ext.defaults import POSITIONS
-from fairseq_ext.errors import UserError
+from fairseq_ext.utils.defaults import POSITIONS
+from fairseq_ext.utils.errors import UserError
 
 MAX_TOKENS = POSITIONS - 1  # the end symbol takes one
 MAX_VOCAB_SIZE = 1_000_000

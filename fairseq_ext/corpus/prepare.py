@@ -22,8 +22,8 @@ from fairseq_ext.corpus.sets import ParallelSet, open_set
 from fairseq_ext.corpus.splits import SplitWriter
 from fairseq_ext.corpus.spool import Spool
 from fairseq_ext.corpus.vocabularies import build_codecs
-from fairseq_ext.errors import UserError
-from fairseq_ext.files import whole_folder, write_json
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.files import whole_folder, write_json
 
 __all__ = ["PrepareOptions", "prepare"]
 

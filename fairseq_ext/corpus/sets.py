@@ -11,7 +11,7 @@ from fairseq_ext.corpus.formats.extra_refs import read_extra_refs
 from fairseq_ext.corpus.formats.tsv import read_tsv
 from fairseq_ext.corpus.formats.xml import read_xml
 from fairseq_ext.corpus.locating import format_suffix, locate
-from fairseq_ext.errors import UserError
+from fairseq_ext.utils.errors import UserError
 
 
 @dataclass(frozen=True)

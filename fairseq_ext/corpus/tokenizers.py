@@ -5,7 +5,8 @@ import re
 from functools import cache
 from typing import Protocol
 
-from fairseq_ext.corpus.cleaning import MAX_WORD_LENGTH, base_language, parts_of
+from fairseq_ext.corpus.cleaning import MAX_WORD_LENGTH, parts_of
+from fairseq_ext.corpus.languages import without_region
 
 TOKENIZERS = ("none", "moses", "moses-aggressive")
 CHINESE = ("zh", "zho", "cmn")
@@ -65,16 +66,16 @@ class Jieba:
 
 
 @cache
-def tokenizer_for(name: str, language: str) -> Tokenizer:
+def word_tokenizer(name: str, language: str) -> Tokenizer:
     if name == "none":
         return Untouched()
-    if base_language(language) in CHINESE:
+    if without_region(language) in CHINESE:
         return Jieba()
-    return Moses(base_language(language), aggressive=name == "moses-aggressive")
+    return Moses(without_region(language), aggressive=name == "moses-aggressive")
 
 
 def tokenize(lines: list[str], name: str, language: str, lowercase: bool) -> list[str]:
     """Cleaned lines as the subword model sees them. Moses reads capitals, so lower-casing comes last."""
     if name != "none":
-        lines = list(map(tokenizer_for(name, language).split, lines))
+        lines = list(map(word_tokenizer(name, language).split, lines))
     return list(map(str.lower, lines)) if lowercase else lines

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.decoding.steps import Steps
-from fairseq_ext.defaults import PAD, UNK
-from fairseq_ext.errors import UserError
+from fairseq_ext.utils.defaults import PAD, UNK
+from fairseq_ext.utils.errors import UserError
 
 UNKNOWN = UNK
 
@@ -74,7 +74,7 @@ def _constrain(log_probs: Tensor, length: int, config: SearchConfig) -> None:
 
 
 def _survivors(alive: np.ndarray) -> np.ndarray:
-    """The indices of the living, with the last ones filling the gaps, so that few of them move."""
+    """The unfinished sentences' indices. The last ones fill the gaps, so that few rows of the cache move."""
     order = np.arange(alive.sum())
     order[~alive[: len(order)]] = len(order) + alive[len(order) :].nonzero()[0]
     return order
@@ -97,10 +97,14 @@ def beam_search(
     for length in range(config.max_length + 1):
         log_probs = steps(on_device(paths[:, :, -1]))
         _constrain(log_probs, length, config)
+        if (lacking := 2 * config.beam - log_probs.size(2)) > 0:  # a wide beam over a tiny vocabulary
+            log_probs = torch.nn.functional.pad(log_probs, (0, lacking), value=-math.inf)
         # Twice the beam, since up to half of them end.
         best = best_candidates(log_probs, on_device(sums[:, :, -1]), 2 * config.beam)
         totals, indices = (part.cpu().numpy() for part in best)
         parents, tokens = np.divmod(indices, log_probs.size(2))
+        if lacking > 0:
+            tokens[~np.isfinite(totals)] = UNK
 
         ends = (tokens == config.eos) & np.isfinite(totals)
         alive = np.ones(len(sentences), bool)

@@ -28,10 +28,13 @@ class _StaticCache(Cache):
         self._newest += tokens.size(1)
         self.bias.index_copy_(3, self._newest, self._own)
 
+    def distances(self, device: torch.device) -> Tensor:
+        return torch.arange(self.bias.size(3), device=device) // len(self._newest) - self.position
+
     def extend(self, owner: nn.Module, new: Tensor) -> Tensor:
-        if owner not in self._keys:
-            self._keys[owner] = new.new_zeros(*new.shape[:3], self.bias.size(3), new.size(4))
-        return self._keys[owner].index_copy_(3, self._newest, new)
+        if (key := (owner, self.call)) not in self._keys:
+            self._keys[key] = new.new_zeros(*new.shape[:3], self.bias.size(3), new.size(4))
+        return self._keys[key].index_copy_(3, self._newest, new)
 
     def follow(self, parents: Tensor) -> None:
         places = [self.bias, *self._windows.values()]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fairseq_ext.errors import UserError
+from fairseq_ext.utils.errors import UserError
 
 # Activations get 7 bits: without VNNI, x86 adds pairs of products in 16 bits, which 8 would overflow.
 _ZERO, _REACH = 64, 63

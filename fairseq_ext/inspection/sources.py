@@ -1,56 +1,15 @@
-"""A summary of a checkpoint, or of an `--arch` with flags."""
+"""A summary of a checkpoint."""
 
 import dataclasses
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import torch
-from fairseq.data import Dictionary
-from fairseq.models import ARCH_MODEL_REGISTRY
 
 from fairseq_ext.checkpoints import store
-from fairseq_ext.corpus.dictionary import FIRST_ID, read_dictionary
-from fairseq_ext.corpus.folder import DataFolder
-from fairseq_ext.errors import UserError
-from fairseq_ext.inspection.costs import Lengths
+from fairseq_ext.checkpoints.loading import restore_model
 from fairseq_ext.inspection.summary import Summary, summarize
-from fairseq_ext.plugin import loading, presets
-from fairseq_ext.plugin.bert.batches import dictionary_with_mask
-from fairseq_ext.plugin.bert.model import MaskedLanguageModel
-from fairseq_ext.plugin.models import DeepModel
-
-LARGEST_VOCABULARY = 10_000_000
+from fairseq_ext.nn.costs import Lengths
 
 
 def of_checkpoint(path: Path, lengths: Lengths) -> Summary:
     state = store.load(path)
-    summary = summarize(loading.load_model(state, path), lengths, trained=True)
+    summary = summarize(restore_model(state, path), lengths, trained=True)
     return dataclasses.replace(summary, updates=store.updates(state), reorderings=store.reorderings(state))
-
-
-def _dictionaries(args: Any, sides: int, vocabulary: Path | Sequence[int]) -> list[Dictionary]:
-    if not isinstance(vocabulary, Path):
-        if len(vocabulary) > sides or not all(FIRST_ID < size <= LARGEST_VOCABULARY for size in vocabulary):
-            count = "one size" if sides == 1 else "one size, or a source and a target size,"
-            raise UserError(f"--vocab-size takes {count} from {FIRST_ID + 1} to {LARGEST_VOCABULARY:,}")
-        return [loading.numbered_dictionary(size) for size in vocabulary]
-    if args.task == "deep_masked_lm":
-        return [dictionary_with_mask(read_dictionary(vocabulary / "dict.txt"))]
-    if sides == 1:
-        return [loading.dictionary_of(read_dictionary(vocabulary / "dict.txt"))]
-    data = DataFolder(vocabulary, args.source_lang, args.target_lang)
-    return [loading.dictionary_of(codec.symbols) for codec in (data.source_codec, data.target_codec)]
-
-
-def of_arch(arch: str, flags: Sequence[str], vocabulary: Path | Sequence[int], lengths: Lengths) -> Summary:
-    """`flags` are fairseq-train's; `vocabulary` is a data folder or sizes. No weight is allocated."""
-    kind = ARCH_MODEL_REGISTRY.get(arch)
-    if kind is None or not issubclass(kind, DeepModel):
-        raise UserError(f"{arch} is not an architecture of fairseq-ext; use one such as deep_transformer")
-    task = "language_modeling" if arch in presets.LANGUAGE_MODELS else "deep_translation"
-    task = "deep_masked_lm" if issubclass(kind, MaskedLanguageModel) else task
-    args = loading.parse_training_flags(["DATA", "--task", task, "--arch", arch, *flags])
-    dictionaries = _dictionaries(args, len(kind.sides), vocabulary)
-    with torch.device("meta"):
-        return summarize(loading.build_model(args, dictionaries), lengths)

@@ -11,11 +11,11 @@ from typing import Any
 from torch import nn
 from tqdm import tqdm
 
-from fairseq_ext.errors import UserError
-from fairseq_ext.inspection.costs import Lengths, Workload, depth, macs
 from fairseq_ext.nn import Stack
+from fairseq_ext.nn.costs import Lengths, Workload, depth, macs
+from fairseq_ext.nn.patterns import format_layers
 from fairseq_ext.ordering.matrices import Weights, sites
-from fairseq_ext.ordering.patterns import format_layers
+from fairseq_ext.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
 
@@ -92,17 +92,17 @@ class Summary:
         return f"{self.source_length} source and {self.target_length} target tokens"
 
 
-def _blocks(coder: nn.Module, stack: Stack, work: Workload, counted: set[int]) -> Iterator[Block]:
+def _blocks(owner: nn.Module, stack: Stack, work: Workload, counted: set[int]) -> Iterator[Block]:
     def parameters(*modules: nn.Module) -> int:
         new = {id(each): each.numel() for m in modules for each in m.parameters() if id(each) not in counted}
         counted.update(new)
         return sum(new.values())
 
-    parts = list(coder.children())
+    parts = list(owner.children())
     embed, head = parts[: parts.index(stack)], parts[parts.index(stack) + 1 :]
     yield Block("embedding", "", parameters(*embed), sum(macs(part, work) for part in embed), 0)
     for number, (letters, layer) in enumerate(zip(stack.config.layers, stack.layers, strict=True), 1):
-        cost = sum(macs(sublayer, work) for sublayer in layer.children())
+        cost = stack.connection.calls * sum(macs(sublayer, work) for sublayer in layer.children())
         yield Block(f"layer {number}", letters, parameters(layer), cost, depth(layer))
     for name, module in ("connection", stack.connection), ("norm", stack.norm):
         if count := parameters(module):

@@ -1,35 +1,55 @@
 """The mathematics, as ordinary torch modules. Activations are batch-first: [batch, time, width]."""
 
 from fairseq_ext.nn.attention import CrossAttention, SelfAttention
+from fairseq_ext.nn.branch import Branch
 from fairseq_ext.nn.cache import Cache
 from fairseq_ext.nn.config import DelightConfig, DlclConfig, EmbeddingConfig, StackConfig
-from fairseq_ext.nn.connections import CONNECTIONS
+from fairseq_ext.nn.connections import CONNECTIONS, register_connection
+from fairseq_ext.nn.connections.base import Connection
+from fairseq_ext.nn.connections.dlcl import Dlcl
 from fairseq_ext.nn.context import Context
 from fairseq_ext.nn.convolution import DynamicConvolution
 from fairseq_ext.nn.dextra import DExTra
-from fairseq_ext.nn.dlcl import Dlcl
 from fairseq_ext.nn.embedding import Embedding
 from fairseq_ext.nn.feed_forward import FeedForward
+from fairseq_ext.nn.linear import Linear
 from fairseq_ext.nn.loss import fused_label_smoothed_loss
+from fairseq_ext.nn.models import Decoder, Encoder, EncoderDecoder, LanguageModel
+from fairseq_ext.nn.norms import NORMS, register_norm
+from fairseq_ext.nn.positions import POSITIONS, Positions, register_positions
 from fairseq_ext.nn.stack import Stack
-from fairseq_ext.nn.sublayers import SUBLAYERS
+from fairseq_ext.nn.sublayers import SUBLAYERS, register_sublayer
 
 __all__ = [
     "CONNECTIONS",
+    "NORMS",
+    "POSITIONS",
     "SUBLAYERS",
+    "Branch",
     "Cache",
+    "Connection",
     "Context",
     "CrossAttention",
     "DExTra",
+    "Decoder",
     "DelightConfig",
     "Dlcl",
     "DlclConfig",
     "DynamicConvolution",
     "Embedding",
     "EmbeddingConfig",
+    "Encoder",
+    "EncoderDecoder",
     "FeedForward",
+    "LanguageModel",
+    "Linear",
+    "Positions",
     "SelfAttention",
     "Stack",
     "StackConfig",
     "fused_label_smoothed_loss",
+    "register_connection",
+    "register_norm",
+    "register_positions",
+    "register_sublayer",
 ]

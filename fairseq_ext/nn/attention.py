@@ -6,19 +6,25 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairseq_ext.nn.basic import Linear
 from fairseq_ext.nn.branch import Branch
+from fairseq_ext.nn.cache import Cache
 from fairseq_ext.nn.context import Context
 from fairseq_ext.nn.dextra import DExTra
 from fairseq_ext.nn.dropout import Dropout
+from fairseq_ext.nn.linear import Linear
+from fairseq_ext.nn.positions import Positions
 
 SHORT_QUERY = 16
+
+
+def _causal_bias(q: Tensor, k: Tensor) -> Tensor:
+    return q.new_full((q.size(2), k.size(2)), -math.inf).triu_(1)
 
 
 def attention_weights(q: Tensor, k: Tensor, bias: Tensor | None, causal: bool) -> Tensor:
     """[B, heads, T, c] and [B, heads, S, c] -> [B, heads, T, S]"""
     if causal:
-        bias = q.new_full((q.size(2), k.size(2)), -math.inf).triu_(1)
+        bias = _causal_bias(q, k)
     scores = torch.bmm(q.flatten(0, 1), k.flatten(0, 1).mT).view(*q.shape[:3], -1)
     scale = q.size(-1) ** -0.5
     return (scores * scale if bias is None else torch.add(bias, scores, alpha=scale)).softmax(-1)
@@ -39,7 +45,14 @@ class SelfAttention(Branch):
     """Multi-head attention; or, given a `unit` that narrows the input first, DeLighT's."""
 
     def __init__(
-        self, dim: int, heads: int, dropout: float = 0.0, *, causal: bool = False, unit: DExTra | None = None
+        self,
+        dim: int,
+        heads: int,
+        dropout: float = 0.0,
+        *,
+        causal: bool = False,
+        unit: DExTra | None = None,
+        positions: type[Positions] = Positions,
     ) -> None:
         super().__init__()
         self.heads = heads
@@ -47,21 +60,33 @@ class SelfAttention(Branch):
         self.inner_dim = dim if unit is None else unit.outputs
         self.unit = unit
         self.qkv = Linear(self.inner_dim, 3 * self.inner_dim, parts=("q", "k", "v"))
+        self.positions = positions(self.inner_dim // heads)
         self.dropout = Dropout(dropout)
         self.out = Linear(self.inner_dim, dim)
+        self.changes_qk = positions.rotate is not Positions.rotate
+
+    def _project(self, x: Tensor, cache: Cache | None) -> tuple[Tensor, ...]:
+        """[B, T, d] -> queries [B, heads, T, c], and keys and values [B, heads, keys, c]"""
+        qkv = self.qkv(x).unflatten(-1, (3, self.heads, -1))  # [B, T, 3, heads, c]
+        if self.changes_qk:
+            qk, v = qkv.split((2, 1), dim=2)
+            qk = self.positions.rotate(qk, cache)
+            if cache is None:
+                return tuple(part.transpose(1, 2) for part in (*qk.unbind(2), v.squeeze(2)))
+            qkv = torch.cat([qk, v], dim=2)
+        if cache is None:
+            return tuple(part.transpose(1, 2) for part in qkv.unbind(2))
+        qkv = qkv.transpose(1, 3)
+        return qkv[:, :, 0], *cache.extend(self, qkv[:, :, 1:]).unbind(2)
 
     def forward(self, x: Tensor, context: Context | None = None) -> Tensor:
         context = context or Context()
-        if self.unit is not None:
-            x = self.unit(x)
-        qkv = self.qkv(x).unflatten(-1, (3, self.heads, -1))  # [B, T, 3, heads, c]
-        if context.cache is None:
-            q, k, v = (part.transpose(1, 2) for part in qkv.unbind(2))
-        else:
-            qkv = qkv.transpose(1, 3)
-            q = qkv[:, :, 0]
-            k, v = context.cache.extend(self, qkv[:, :, 1:]).unbind(2)
-        return self.out(attend(q, k, v, context.bias, self.causal and context.cache is None, self.dropout))
+        q, k, v = self._project(x if self.unit is None else self.unit(x), context.cache)
+        bias, causal = context.bias, self.causal and context.cache is None
+        if (logits := self.positions.logits(q, context.cache)) is not None:
+            mask = _causal_bias(q, k) if causal else bias
+            bias, causal = logits if mask is None else logits + mask, False
+        return self.out(attend(q, k, v, bias, causal, self.dropout))
 
     def value_weights(self) -> list[Tensor]:
         return [self.qkv.part("v"), self.out.weight]

@@ -6,14 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fairseq_ext.defaults import EOS, PAD
-from fairseq_ext.errors import UserError
-from fairseq_ext.nn.basic import LayerNorm, Linear
 from fairseq_ext.nn.convolution import DynamicConvolution
 from fairseq_ext.nn.dropout import Dropout
+from fairseq_ext.nn.linear import Linear
+from fairseq_ext.nn.norms import LayerNorm
 from fairseq_ext.nn.stack import Stack
 from fairseq_ext.nn.sublayers import Sublayer
-from fairseq_ext.options import POSITIVE, option
+from fairseq_ext.utils.defaults import EOS, PAD
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.options import POSITIVE, option
 
 SEPARATOR = EOS  # fairseq's </s> stands for [SEP], and its <s> for [CLS]
 
@@ -22,6 +23,7 @@ SEPARATOR = EOS  # fairseq's </s> stands for [SEP], and its <s> for [CLS]
 class BertConfig:
     table_dim: int = option(128, "width of the embedding tables", rule=POSITIVE)
     encoder_positions: int = option(512, "longest input", rule=POSITIVE)
+    position_type: str = option("learned", "what attention adds to the learned positions: relative or rotary")
     init_std: float = option(0.02, "spread of the initial weights", rule=POSITIVE)
     generator_divisor: int = option(4, "how many times narrower the generator is", rule=POSITIVE)
 

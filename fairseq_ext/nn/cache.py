@@ -12,16 +12,19 @@ import torch
 from torch import Tensor, nn
 
 _FIRST_SLOTS = 128  # room for this many keys at first; it doubles when full
+Key = tuple[nn.Module, int]  # a sublayer, and which call of it
 
 
 class Cache:
     def __init__(self) -> None:
         self.position: int | Tensor = -1  # of the tokens in this step
         self.bias: Tensor | None = None  # [B, 1, W, slots]; None while W is 1 and everything is visible
+        self.call = 0  # a connection may call a layer several times in a step, and each call has its own past
         self._slots = 0  # keys stored per sentence, this step's included
-        self._keys: dict[nn.Module, Tensor] = {}  # [B, heads, 2, capacity, head_dim]
-        self._constants: dict[nn.Module, Tensor] = {}  # [B, ...]
-        self._windows: dict[nn.Module, Tensor] = {}  # [B, W, size, d]
+        self._positions: list[int] = []  # of the key in each slot
+        self._keys: dict[Key, Tensor] = {}  # [B, heads, 2, capacity, head_dim]
+        self._constants: dict[Key, Tensor] = {}  # [B, ...]
+        self._windows: dict[Key, Tensor] = {}  # [B, W, size, d]
 
     def advance(self, tokens: Tensor, dtype: torch.dtype) -> None:
         """Begin the step that reads `tokens` [B, W]."""
@@ -32,39 +35,44 @@ class Cache:
             self.bias = torch.cat([earlier, own.expand(batch, 1, -1, -1)], dim=-1)
         self.position += 1
         self._slots += width
+        self._positions += [int(self.position)] * width
+
+    def distances(self, device: torch.device) -> Tensor:
+        """[slots]: each key's position minus the present one."""
+        return torch.tensor(self._positions, device=device) - self.position
 
     def extend(self, owner: nn.Module, new: Tensor) -> Tensor:
         """Append keys and values [B, heads, 2, W, head_dim]; return all, [B, heads, 2, slots, head_dim]."""
         start = self._slots - new.size(3)
-        store = self._keys.get(owner)
+        store = self._keys.get((owner, self.call))
         if store is None or store.size(3) < self._slots:
             capacity = max(2 * self._slots, _FIRST_SLOTS)
             larger = new.new_empty(*new.shape[:3], capacity, new.size(4))
             if store is not None:
                 larger[:, :, :, :start] = store[:, :, :, :start]
-            store = self._keys[owner] = larger
+            store = self._keys[owner, self.call] = larger
         store[:, :, :, start : self._slots] = new
         return store[:, :, :, : self._slots]
 
     def constant(self, owner: nn.Module, compute: Callable[[], Tensor]) -> Tensor:
         """A [B, ...] tensor that is computed at the first step only."""
-        if owner not in self._constants:
-            self._constants[owner] = compute().contiguous()
-        return self._constants[owner]
+        if (owner, 0) not in self._constants:
+            self._constants[owner, 0] = compute().contiguous()
+        return self._constants[owner, 0]
 
     def window(self, owner: nn.Module, new: Tensor, size: int) -> Tensor:
         """Append [B, W, d]; return each hypothesis's last `size` entries, [B, W, size, d], zeros first."""
-        if owner not in self._windows:
-            self._windows[owner] = new.new_zeros(*new.shape[:2], size, new.size(2))
-        window = self._windows[owner]
+        if (owner, self.call) not in self._windows:
+            self._windows[owner, self.call] = new.new_zeros(*new.shape[:2], size, new.size(2))
+        window = self._windows[owner, self.call]
         return window.copy_(torch.cat([window[:, :, 1:], new[:, :, None]], dim=2))
 
     def follow(self, parents: Tensor) -> None:
         """Hypothesis w of sentence b continues hypothesis parents[b, w] of the last step."""
         if self.bias is not None:
             self.bias = self.bias.take_along_dim(parents[:, None, :, None], dim=2)
-        for owner, window in self._windows.items():
-            self._windows[owner] = window.take_along_dim(parents[:, :, None, None], dim=1)
+        for key, window in self._windows.items():
+            self._windows[key] = window.take_along_dim(parents[:, :, None, None], dim=1)
 
     def select(self, order: Tensor) -> None:
         """Sentence b becomes the former sentence order[b]. Only sentences that move are copied."""
@@ -78,8 +86,8 @@ class Cache:
             used.index_copy_(0, moved, used.index_select(0, origins))
             return store[:count]
 
-        self._keys = {owner: selected(kv, kv[:, :, :, : self._slots]) for owner, kv in self._keys.items()}
+        self._keys = {key: selected(kv, kv[:, :, :, : self._slots]) for key, kv in self._keys.items()}
         for stores in self._constants, self._windows:
-            stores.update({owner: selected(store, store) for owner, store in stores.items()})
+            stores.update({key: selected(store, store) for key, store in stores.items()})
         if self.bias is not None:
             self.bias = self.bias.index_select(0, order)

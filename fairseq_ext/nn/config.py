@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, field
 
-from fairseq_ext.defaults import POSITIONS
-from fairseq_ext.nn.basic import ACTIVATIONS
-from fairseq_ext.options import POSITIVE, RATE, Rule, one_of, option
+from fairseq_ext.nn.activations import ACTIVATIONS
+from fairseq_ext.utils.defaults import POSITIONS
+from fairseq_ext.utils.options import POSITIVE, RATE, Rule, one_of, option
 
 _DEPTH: Rule = (lambda depth: 2 <= depth <= 256, "between 2 and 256")
 _GROUPS: Rule = (lambda groups: groups > 0 and groups.bit_count() == 1, "a power of two")
@@ -56,11 +56,14 @@ class StackConfig:
     connection: str = option("residual", "what a layer reads", flag="{side}_connection")
     normalize_before: bool = option(True, "pre-norm; without it, post-norm", flag="{side}_normalize_before")
     final_norm: bool = option(True, "end a pre-norm stack with a norm", flag="{side}_final_norm")
+    norm_type: str = option("ln", "the stack's norms: ln or rms")
+    positions: str = option("sinusoidal", "sinusoidal or learned", flag="{side}_positions")
     embed_dim: int = option(512, "model width", flag="{side}_embed_dim", rule=POSITIVE)
     ffn_embed_dim: int = option(2048, "inner width of f", flag="{side}_ffn_embed_dim", rule=POSITIVE)
     ffn_scale: float = option(1.0, "factor on the output of f", flag="{side}_ffn_scale", rule=POSITIVE)
     attention_heads: int = option(8, "heads of s, x and c", flag="{side}_attention_heads", rule=POSITIVE)
     kernel_size: int = option(9, "taps of c", flag="{side}_kernel_size", rule=POSITIVE)
+    candidates: str = option("csf", "the sublayers that a ? chooses from", flag="{side}_candidates")
     light_cross_attention: bool = option(False, "give x one head of half the width, as DeLighT does")
     activation_fn: str = option("relu", "activation", rule=one_of(ACTIVATIONS), aliases=("act_type",))
     dropout: float = option(0.1, "dropout on embeddings and sublayer outputs", rule=RATE)
@@ -96,3 +99,17 @@ class EmbeddingConfig:
     delight_emb_max_groups: int | None = option(None, "most groups in it (default: width / 32)", rule=_GROUPS)
     delight_emb_dropout: float = option(0.1, "dropout on the narrow table, per sentence", rule=RATE)
     pe_dropout: float = option(0.1, "dropout after the embedding unit, per sentence", rule=RATE)
+
+
+@dataclass(frozen=True)
+class VocabularyConfig:
+    share_all_embeddings: bool = option(False, "one table for source and target")
+    share_decoder_input_output_embed: bool = option(False, "use the target table as the output matrix")
+    adaptive_input: bool = option(False, "narrower target tables for rarer words")
+    adaptive_input_cutoff: str | None = option(None, "where its bands end, as in 20000,60000")
+    adaptive_input_factor: float = option(4.0, "how much narrower each band is", rule=POSITIVE)
+    adaptive_softmax_cutoff: str | None = option(None, "use an adaptive softmax with these band ends")
+    adaptive_softmax_factor: float = option(4.0, "how much narrower each of its bands is", rule=POSITIVE)
+    adaptive_softmax_dropout: float = option(0.0, "dropout inside it", rule=RATE)
+    tie_adaptive_weights: bool = option(False, "share the adaptive input's tables with the softmax")
+    tie_adaptive_proj: bool = option(False, "share its projections too")

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fairseq_ext.nn.basic import Linear
 from fairseq_ext.nn.branch import Branch
 from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.context import Context
+from fairseq_ext.nn.linear import Linear
 
 
 class DynamicConvolution(Branch):

@@ -6,9 +6,11 @@ from fractions import Fraction
 import torch
 from torch import Tensor, nn
 
-from fairseq_ext.errors import UserError
-from fairseq_ext.nn.basic import ACTIVATIONS, LayerNorm, Linear
+from fairseq_ext.nn.activations import ACTIVATIONS
 from fairseq_ext.nn.dropout import Dropout
+from fairseq_ext.nn.linear import Linear
+from fairseq_ext.nn.norms import LayerNorm
+from fairseq_ext.utils.errors import UserError
 
 
 def default_max_groups(dim: int) -> int:

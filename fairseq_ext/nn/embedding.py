@@ -8,13 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fairseq_ext.defaults import PAD
-from fairseq_ext.errors import UserError
-from fairseq_ext.nn.basic import LayerNorm, Linear
 from fairseq_ext.nn.config import EmbeddingConfig, StackConfig
 from fairseq_ext.nn.dextra import DExTra, default_max_groups
 from fairseq_ext.nn.dropout import Dropout, SentenceDropout
-from fairseq_ext.options import check_options
+from fairseq_ext.nn.linear import Linear
+from fairseq_ext.nn.norms import build_norm
+from fairseq_ext.nn.positions import positions_of
+from fairseq_ext.utils.defaults import PAD
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.options import check_options
 
 FIRST_POSITION = PAD + 1
 
@@ -99,11 +101,11 @@ class Embedding(nn.Module):
             if config.token_positional_embeddings:
                 self.dropout = SentenceDropout(config.pe_dropout)
         rows = FIRST_POSITION + config.max_positions
-        self.positions = (
-            lookup_table(rows, dim) if config.token_positional_embeddings and config.learned_pos else None
-        )
+        absolute = "learned" if config.learned_pos else positions_of(stack).absolute
+        self.adds_positions = config.token_positional_embeddings and absolute is not None
+        self.positions = lookup_table(rows, dim) if self.adds_positions and absolute == "learned" else None
         self.register_buffer("sinusoids", sinusoids(rows, dim), persistent=False)
-        self.norm = LayerNorm(dim) if config.layernorm_embedding else nn.Identity()
+        self.norm = build_norm(stack.norm_type, dim) if config.layernorm_embedding else nn.Identity()
 
     def forward(self, tokens: Tensor, position: int | Tensor | None = None) -> Tensor:
         """[B, T] -> [B, T, d]. In a decoding step all tokens stand at one `position`, counted from 0."""
@@ -114,7 +116,7 @@ class Embedding(nn.Module):
             x = self.table(tokens) * (math.sqrt(self.table.embedding_dim) if scale else 1.0)
         if self.unit is not None:
             x = self.unit(self.table_dropout(x))
-        if self.config.token_positional_embeddings:
+        if self.adds_positions:
             x = x + self._encode_positions(tokens, position)
         return self.dropout(self.norm(x))
 

@@ -2,10 +2,11 @@
 
 from torch import Tensor, nn
 
-from fairseq_ext.nn.basic import ACTIVATIONS, Linear
+from fairseq_ext.nn.activations import ACTIVATIONS
 from fairseq_ext.nn.branch import Branch
 from fairseq_ext.nn.context import Context
 from fairseq_ext.nn.dropout import Dropout
+from fairseq_ext.nn.linear import Linear
 
 
 class FeedForward(Branch):

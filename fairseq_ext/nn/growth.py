@@ -3,11 +3,11 @@
 import dataclasses
 from collections.abc import Sequence
 
-from fairseq_ext.errors import UserError
 from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.connections import CONNECTIONS
 from fairseq_ext.nn.stack import Stack
 from fairseq_ext.nn.supernet import OPEN
+from fairseq_ext.utils.errors import UserError
 
 
 def check_growth(config: StackConfig, step: int) -> None:

@@ -11,15 +11,17 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from fairseq_ext.errors import UserError
-from fairseq_ext.nn.basic import LayerNorm
 from fairseq_ext.nn.cache import Cache
 from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.connections import CONNECTIONS
+from fairseq_ext.nn.connections.base import BoundLayer
 from fairseq_ext.nn.context import Context, padding_bias
+from fairseq_ext.nn.norms import build_norm
+from fairseq_ext.nn.positions import positions_of
 from fairseq_ext.nn.sublayers import Layer, Sublayer
 from fairseq_ext.nn.supernet import OPEN, Choice, pattern_letters
-from fairseq_ext.options import check_options
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.options import check_options
 
 
 class _ZeroGradients(torch.autograd.Function):
@@ -39,18 +41,15 @@ def with_zero_gradients(x: Tensor, parameters: Iterable[Tensor]) -> Tensor:
 
 
 @functools.cache
-def _compiled_layer() -> Callable[[Layer, Tensor, Context], Tensor]:
+def _compiled(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """One compiled function for all layers: those of one shape share their kernels."""
-    return torch.compile(Layer.forward, dynamic=True)
+    return torch.compile(forward, dynamic=True)
 
 
 def _check(config: StackConfig) -> None:
     for part in config, config.dlcl, config.delight:
         check_options(part, config.side)
-    if config.connection not in CONNECTIONS:
-        raise UserError(
-            f"--{config.side}-connection is {config.connection}; choose from {', '.join(CONNECTIONS)}"
-        )
+    positions_of(config)
     letters = set("".join(config.layers))
     if not letters or not letters <= set(pattern_letters()):
         raise UserError(
@@ -66,7 +65,7 @@ class Stack(nn.Module):
         _check(config)
         self.config = config
         self.layerdrop_seed: int | None = None  # if set, it alone decides which layers are skipped
-        self.connection = CONNECTIONS[config.connection](config)
+        self.connection = CONNECTIONS.choose(config.connection, f"--{config.side}-connection")(config)
         ordinals: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
         self.layers = nn.ModuleList(
             Layer(
@@ -78,7 +77,9 @@ class Stack(nn.Module):
             for letters in config.layers
         )
         self.norm = (
-            LayerNorm(config.embed_dim) if config.normalize_before and config.final_norm else nn.Identity()
+            build_norm(config.norm_type, config.embed_dim)
+            if config.normalize_before and config.final_norm
+            else nn.Identity()
         )
 
     def forward(
@@ -111,29 +112,36 @@ class Stack(nn.Module):
         )
         memories = iter(memory)
         read = self.connection.begin()
-        x = read(x)
+        x, sublayers = read(x), 0
         for layer, letters, skipped in zip(self.layers, self.config.layers, self._skipped(), strict=True):
             if len(memory) > 1 and "x" in letters:
                 context = dataclasses.replace(context, memory=next(memories))
-            x = read(self._skip(layer, x, context) if skipped else self._run(layer, x, context))
+            if skipped:
+                x = read(self._skip(layer, x, context))
+            else:
+                x = read(self.connection.step(BoundLayer(layer, sublayers, context, self._run), x, read))
+            sublayers += len(letters)
         return self.norm(x)
 
-    def _run(self, layer: Any, x: Tensor, context: Context) -> Tensor:
+    def _run(self, module: nn.Module, *inputs: Any) -> Tensor:
+        """Call a layer or a sublayer; in training, compiled or recomputed if the config says so."""
         if not (self.training and torch.is_grad_enabled()):
-            return layer(x, context)
-        run = functools.partial(_compiled_layer(), layer) if self.config.compile_layers else layer
+            return module(*inputs)
+        run = (
+            functools.partial(_compiled(type(module).forward), module)
+            if self.config.compile_layers
+            else module
+        )
         return (
-            checkpoint(run, x, context, use_reentrant=False)
+            checkpoint(run, *inputs, use_reentrant=False)
             if self.config.checkpoint_activations
-            else run(x, context)
+            else run(*inputs)
         )
 
-    @staticmethod
-    def _skip(layer: nn.Module, x: Tensor, context: Context) -> Tensor:
-        memory = (
-            [] if context.memory is None else [context.memory]
-        )  # perhaps no other layer reads the encoder
-        return with_zero_gradients(x, [*layer.parameters(), *memory])
+    def _skip(self, layer: nn.Module, x: Tensor, context: Context) -> Tensor:
+        """LayerDrop. If it drops every layer, nothing else uses the connection or the encoder's output."""
+        memory = [] if context.memory is None else [context.memory]
+        return with_zero_gradients(x, [*layer.parameters(), *self.connection.parameters(), *memory])
 
     def _skipped(self) -> list[bool]:
         if not (self.training and self.config.layerdrop):

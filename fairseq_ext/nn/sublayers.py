@@ -1,21 +1,23 @@
-"""The letters of a pattern. A new sublayer is one `Branch` and one entry in `SUBLAYERS`."""
+"""The sublayers by their letter in a pattern, and the norm, dropout and skip path around each."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from fairseq_ext.errors import UserError
 from fairseq_ext.nn.attention import CrossAttention, SelfAttention
-from fairseq_ext.nn.basic import LayerNorm
 from fairseq_ext.nn.branch import Branch
 from fairseq_ext.nn.config import StackConfig
-from fairseq_ext.nn.connection import Connection
+from fairseq_ext.nn.connections.base import Connection
 from fairseq_ext.nn.context import Context
 from fairseq_ext.nn.convolution import DynamicConvolution
 from fairseq_ext.nn.dextra import DExTra, block_scale, default_max_groups
 from fairseq_ext.nn.dropout import Dropout
 from fairseq_ext.nn.feed_forward import FeedForward
+from fairseq_ext.nn.norms import build_norm
+from fairseq_ext.nn.positions import positions_of
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.registry import Registry
 
 
 def _heads(config: StackConfig) -> int:
@@ -28,7 +30,13 @@ def _heads(config: StackConfig) -> int:
 
 
 def _self_attention(config: StackConfig, ordinal: int) -> Branch:
-    return SelfAttention(config.embed_dim, _heads(config), config.attention_dropout, causal=config.causal)
+    return SelfAttention(
+        config.embed_dim,
+        _heads(config),
+        config.attention_dropout,
+        causal=config.causal,
+        positions=positions_of(config),
+    )
 
 
 def _cross_attention(config: StackConfig, ordinal: int) -> Branch:
@@ -73,7 +81,9 @@ def _delight_attention(config: StackConfig, ordinal: int) -> Branch:
         shuffle=delight.glt_shuffle,
         define=delight.define_iclr,
     )
-    return SelfAttention(dim, 1, config.attention_dropout, causal=config.causal, unit=unit)
+    return SelfAttention(
+        dim, 1, config.attention_dropout, causal=config.causal, unit=unit, positions=positions_of(config)
+    )
 
 
 class Kind(NamedTuple):
@@ -81,13 +91,23 @@ class Kind(NamedTuple):
     build: Callable[[StackConfig, int], Branch]  # also given how many of its letter come before it
 
 
-SUBLAYERS = {
-    "s": Kind("self-attention", _self_attention),
-    "x": Kind("cross-attention", _cross_attention),
-    "f": Kind("feed-forward", _feed_forward),
-    "c": Kind("dynamic convolution", _convolution),
-    "d": Kind("DeLighT attention", _delight_attention),
-}
+SUBLAYERS: Registry[Kind] = Registry(
+    "sublayer",
+    {
+        "s": Kind("self-attention", _self_attention),
+        "x": Kind("cross-attention", _cross_attention),
+        "f": Kind("feed-forward", _feed_forward),
+        "c": Kind("dynamic convolution", _convolution),
+        "d": Kind("DeLighT attention", _delight_attention),
+    },
+)
+
+
+def register_sublayer(letter: str, name: str, build: Callable[[StackConfig, int], Branch]) -> None:
+    """Add a letter to patterns. `build` is given the stack's config, and how many of its letter come before."""
+    if len(letter) != 1 or not letter.isalpha():
+        raise UserError(f"a sublayer is named by one letter, not {letter!r}")
+    SUBLAYERS.register(letter, Kind(name, build))
 
 
 class Sublayer(nn.Module):
@@ -99,14 +119,22 @@ class Sublayer(nn.Module):
         self.normalize_before = config.normalize_before
         self.residual_scale = connection.residual_scale
         self.branch_scale = config.ffn_scale if letter == "f" else 1.0
-        self.norm = LayerNorm(config.embed_dim)
+        self.norm = build_norm(config.norm_type, config.embed_dim)
         self.branch = SUBLAYERS[letter].build(config, ordinal)
         for weight in self.branch.value_weights():
             weight.detach().mul_(connection.init_gain)
         own_rate = config.ffn_dropout if letter == "f" else None
         self.dropout = Dropout(config.dropout if own_rate is None else own_rate)
 
-    def forward(self, x: Tensor, context: Context) -> Tensor:
+    @property
+    def active(self) -> "Sublayer":
+        """Itself. A supernet's open position answers with the candidate that runs."""
+        return self
+
+    def forward(self, x: Tensor, context: Context, skip_path: bool = True) -> Tensor:
+        if not skip_path:
+            out = self.dropout(self.branch(self.norm(x) if self.normalize_before else x, context))
+            return out if self.branch_scale == 1 else out * self.branch_scale
         if self.normalize_before:
             return self.dropout.add(self.branch(self.norm(x), context), x, self.branch_scale)
         residual = x if self.residual_scale == 1 else x * self.residual_scale

@@ -1,20 +1,20 @@
 """A supernet's open positions, written `?` in a pattern (Guo et al. 2020; Yu et al. 2021).
 
-A path is a string with one letter of `CANDIDATES` for each open position, from input to output.
+A path is a string with one of the candidates' letters for each open position, from input to output.
 """
 
 import random
 
 from torch import Tensor, nn
 
-from fairseq_ext.errors import UserError
 from fairseq_ext.nn.config import StackConfig
-from fairseq_ext.nn.connection import Connection
+from fairseq_ext.nn.connections.base import Connection
 from fairseq_ext.nn.context import Context
 from fairseq_ext.nn.sublayers import SUBLAYERS, Sublayer
+from fairseq_ext.utils.errors import UserError
 
 OPEN = "?"
-CANDIDATES = "csf"
+CANDIDATES = StackConfig.candidates
 
 
 def pattern_letters() -> tuple[str, ...]:
@@ -29,12 +29,24 @@ class Choice(nn.ModuleDict):
     def __init__(self, config: StackConfig, ordinal: int, connection: Connection) -> None:
         if config.causal:
             raise UserError(f"--decoder-pattern has {OPEN}, but only an encoder can be searched; remove it")
-        super().__init__({letter: Sublayer(letter, config, ordinal, connection) for letter in CANDIDATES})
+        letters = config.candidates
+        if len(letters) < 2 or len(set(letters) & (SUBLAYERS.keys() - {"x", "d"})) < len(letters):
+            raise UserError(
+                f"--encoder-candidates is {letters}, but must be two or more different sublayers, without x and d"
+            )
+        super().__init__({letter: Sublayer(letter, config, ordinal, connection) for letter in letters})
         # Evaluation has a path of its own, at first the interleaved one, so that validations are comparable.
-        self.drawn = self.selected = "sf"[ordinal % 2]
+        interleaved = "sf"[ordinal % 2]
+        self.drawn = self.selected = (
+            interleaved if interleaved in letters else letters[ordinal % len(letters)]
+        )
+
+    @property
+    def active(self) -> nn.Module:
+        return self[self.drawn if self.training else self.selected]
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        return self[self.drawn if self.training else self.selected](x, context)
+        return self.active(x, context)
 
 
 def choices(model: nn.Module) -> dict[str, Choice]:
@@ -46,7 +58,7 @@ def draw_path(model: nn.Module, seed: int) -> None:
     """Set the path that training takes: uniform, and decided by the seed alone."""
     generator = random.Random(seed)
     for choice in choices(model).values():
-        choice.drawn = generator.choice(CANDIDATES)
+        choice.drawn = generator.choice(list(choice))
 
 
 def select_path(model: nn.Module, path: str) -> None:
@@ -55,8 +67,8 @@ def select_path(model: nn.Module, path: str) -> None:
         choice.selected = letter
 
 
-def idle_parameters(model: nn.Module) -> list[nn.Parameter]:
-    """Those that lie off the drawn path."""
+def off_path_parameters(model: nn.Module) -> list[nn.Parameter]:
+    """The parameters of the candidates that this update does not run."""
     return [
         parameter
         for choice in choices(model).values()

@@ -14,11 +14,11 @@ from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
 
-from fairseq_ext.errors import UserError
 from fairseq_ext.nn import Stack
-from fairseq_ext.options import NATURAL, check_options, one_of, option
 from fairseq_ext.ordering.matrices import Weights
 from fairseq_ext.ordering.units import GRANULARITIES, Column, Unit, columns
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.options import NATURAL, check_options, one_of, option
 
 Permutation = list[int]  # p(1) ... p(L)
 Scores = Mapping[int, float]  # by position

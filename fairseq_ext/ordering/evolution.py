@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fairseq_ext.options import NATURAL, POSITIVE, Rule, check_options, option
+from fairseq_ext.utils.options import NATURAL, POSITIVE, Rule, check_options, option
 
 _SHARE: Rule = (lambda value: 0 <= value <= 1, "from 0 to 1")
 _BREEDING_TRIES = 200  # for one unseen child, before a random string takes its place

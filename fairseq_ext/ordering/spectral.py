@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Union
 
 import numpy as np
 
-from fairseq_ext.errors import UserError
 from fairseq_ext.ordering.spectral_fits import MIN_TAIL, fit_bulk, fit_power_law
+from fairseq_ext.utils.errors import UserError
 
 if TYPE_CHECKING:
     import torch

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from torch import nn
 
-from fairseq_ext.errors import UserError
 from fairseq_ext.nn import Stack, supernet
 from fairseq_ext.ordering.matrices import Matrix, Piece, Site, layer_path, sites
+from fairseq_ext.utils.errors import UserError
 
 
 @dataclass(frozen=True)

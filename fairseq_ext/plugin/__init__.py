@@ -1,8 +1,7 @@
-"""Everything that is registered with fairseq. Importing fairseq imports this."""
+"""Registration with fairseq, and thin adapters to its interfaces. Importing fairseq imports this."""
 
-import fairseq  # noqa: F401  # first, so that it is mended before anything builds on it
+import fairseq  # noqa: F401  # first, so that it is patched before anything builds on it
 
-from fairseq_ext.errors import report_uncaught
-from fairseq_ext.plugin import bert, criterion, models, optimizer, schedule, task, training  # noqa: F401
+from fairseq_ext.plugin.registration import register_all
 
-report_uncaught()
+register_all()

@@ -1,23 +1,19 @@
-"""The fast search behind fairseq's generator interface. Whatever it lacks goes to fairseq's search."""
+"""The fast search behind fairseq's generator interface. Options that it lacks go to fairseq's search."""
 
-import functools
 import logging
-import math
 from typing import Any
 
 import torch
 from fairseq import search
 from fairseq.sequence_generator import SequenceGenerator
-from torch import Tensor
 
-from fairseq_ext.allocator import reuse_freed_memory
-from fairseq_ext.decoding import CachedSteps, GraphedSteps, SearchConfig, beam_search, quantize_
-from fairseq_ext.errors import UserError
-from fairseq_ext.nn import Cache
-from fairseq_ext.plugin.coders import EncoderOut
+from fairseq_ext.decoding import SearchConfig, quantize_
+from fairseq_ext.decoding.engine import TorchEngine
 from fairseq_ext.plugin.models import DeepTransformer
+from fairseq_ext.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
+INT8_NEEDS = "8-bit decoding needs a model of fairseq-ext; convert it with `fairseq-ext import`"
 
 
 def accelerate(generator: Any, *, int8: bool, cuda_graphs: bool) -> Any:
@@ -26,9 +22,7 @@ def accelerate(generator: Any, *, int8: bool, cuda_graphs: bool) -> Any:
     ours = bool(models) and all(isinstance(model, DeepTransformer) for model in models)
     if int8:
         if not ours:
-            raise UserError(
-                "8-bit decoding needs a model of fairseq-ext; convert it with `fairseq-ext import`"
-            )
+            raise UserError(INT8_NEEDS)
         for model in models:
             quantize_(model)
     if (
@@ -51,21 +45,10 @@ def accelerate(generator: Any, *, int8: bool, cuda_graphs: bool) -> Any:
 
 class FastGenerator:
     def __init__(self, plain: SequenceGenerator, cuda_graphs: bool) -> None:
-        reuse_freed_memory()
         self.plain = plain  # holds the options
         self.cuda_graphs = cuda_graphs
         self.eos = plain.eos
         self.symbols_to_strip_from_output = plain.symbols_to_strip_from_output
-
-    def _log_probs(self, encoded: list[EncoderOut], tokens: Tensor, cache: Cache) -> Tensor:
-        """[B, W] -> [B, W, V]. The models of an ensemble share one cache."""
-        each = []
-        for model, encoder_out in zip(self.plain.model.models, encoded, strict=True):
-            logits = model.decoder.output_layer(model.decoder.features(tokens, encoder_out, cache)).float()
-            if self.plain.temperature != 1:
-                logits /= self.plain.temperature
-            each.append(torch.log_softmax(logits, -1, out=logits))
-        return each[0] if len(each) == 1 else torch.stack(each).logsumexp(0) - math.log(len(each))
 
     def generate(
         self, models: list[Any], sample: dict[str, Any], **extras: Any
@@ -74,8 +57,6 @@ class FastGenerator:
         limit = min(int(plain.max_len_a * source.size(1) + plain.max_len_b), plain.max_len - 1)
         if limit < plain.min_len or any(value is not None for value in extras.values()):
             return plain.generate(models, sample, **extras)
-        if self.cuda_graphs and not source.is_cuda:
-            raise UserError("--cuda-graphs needs a GPU; drop it")
         config = SearchConfig(
             beam=plain.beam_size,
             max_length=limit,
@@ -84,12 +65,7 @@ class FastGenerator:
             unknown_penalty=plain.unk_penalty,
             eos=plain.eos,
         )
-        with torch.inference_mode():
-            encoded = [model.encoder(source) for model in plain.model.models]
-            step = functools.partial(self._log_probs, encoded)
-            dtype = plain.model.single_model.decoder.embed.sinusoids.dtype
-            steps = GraphedSteps(step, dtype, config) if self.cuda_graphs else CachedSteps(step, dtype)
-            found = beam_search(steps, len(source), config, source.device)
+        found = TorchEngine(plain.model.models, plain.temperature, self.cuda_graphs).search(source, config)
         nothing = torch.empty(0)
         return [
             [

@@ -1,17 +1,18 @@
-"""Building a model outside fairseq's commands: from flags, or from a checkpoint."""
+"""Flags, dictionaries and models in fairseq's own form, for use outside its commands."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from fairseq import models, options
+from fairseq import models, options, utils
 from fairseq.data import Dictionary
 from omegaconf import OmegaConf
 
 from fairseq_ext.checkpoints import store
-from fairseq_ext.errors import UserError
+from fairseq_ext.checkpoints.loading import load_weights, require_ours
+from fairseq_ext.utils.errors import UserError
 
 
 def parse_training_flags(flags: Sequence[str], known_only: bool = False) -> Namespace:
@@ -21,6 +22,9 @@ def parse_training_flags(flags: Sequence[str], known_only: bool = False) -> Name
         problem, _, choices = message.partition(" (choose from")
         raise UserError(problem + ("; see `fairseq-train --help` for the choices" if choices else ""))
 
+    first = ArgumentParser(add_help=False, allow_abbrev=False)  # an extension may add choices to the parser
+    first.add_argument("--user-dir", nargs="?")
+    utils.import_user_module(first.parse_known_args(flags)[0])
     parser = options.get_training_parser()
     parser.error = refuse
     try:
@@ -48,23 +52,11 @@ def build_model(args: Any, dictionaries: Sequence[Dictionary]) -> Any:
     return models.build_model(args, task, from_checkpoint=True)
 
 
-def is_ours(state: store.Checkpoint) -> bool:
-    return "fairseq_ext_format" in store.options(state, "model")
-
-
-def load_weights(model: Any, weights: dict[str, Any], name: Path, args: Any = None) -> None:
-    try:
-        model.load_state_dict(dict(weights), model_cfg=args)
-    except RuntimeError as error:
-        problem = str(error).splitlines()[1].strip()
-        raise UserError(f"{name} does not fit the model or the data's vocabulary: {problem[:240]}") from None
-
-
 def load_model(state: store.Checkpoint, name: Path, dictionaries: Sequence[Dictionary] = ()) -> Any:
     """The model of a checkpoint, in float32 and evaluation mode. Stock models need their `dictionaries`."""
     flags = store.options(state, "model")
-    if not is_ours(state) and (state.get("args") or not dictionaries):
-        raise UserError(f"{name} was not trained with fairseq-ext; convert it with `fairseq-ext import`")
+    if store.is_ours(state) or state.get("args") or not dictionaries:
+        require_ours(state, name)
     dictionaries = dictionaries or [numbered_dictionary(size) for size in flags["vocabulary_sizes"]]
     args = OmegaConf.create(flags) if isinstance(state["cfg"]["model"], dict) else Namespace(**flags)
     model = build_model(args, dictionaries)

@@ -4,21 +4,21 @@ import functools
 import logging
 from argparse import SUPPRESS, ArgumentParser
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
 from fairseq import utils
-from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 from sacrebleu.metrics import BLEU
 
+from fairseq_ext.config.flags import ReportingConfig
 from fairseq_ext.corpus.folder import DataFolder
-from fairseq_ext.errors import UserError
-from fairseq_ext.options import options_of
-from fairseq_ext.plugin.flags import ReportingConfig
 from fairseq_ext.plugin.generator import accelerate
 from fairseq_ext.scoring import tokenizer_for
+from fairseq_ext.training.data import open_data
+from fairseq_ext.training.trainer import DeepTrainer
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.options import options_of
 
 logger = logging.getLogger(__name__)
 
@@ -29,12 +29,9 @@ class DeepTranslationConfig(TranslationConfig):
     cuda_graphs: bool = field(default=False, metadata={"help": "replay the decoding step as a CUDA graph"})
 
 
-def open_data(cfg: TranslationConfig) -> DataFolder:
-    return DataFolder(Path(utils.split_paths(cfg.data)[0]), cfg.source_lang, cfg.target_lang)
-
-
-@register_task("deep_translation", dataclass=DeepTranslationConfig)
 class DeepTranslationTask(TranslationTask):
+    trainer_class = DeepTrainer
+
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
         super().add_args(parser)

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from fairseq_ext.errors import UserError
-from fairseq_ext.text import read_lines, stream_lines
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.text import read_lines, stream_lines
 
 STANDARD_INPUT = Path("-")
 

@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fairseq_ext.scoring.languages import SEGMENTERS, base_language
+from fairseq_ext.corpus.languages import base_language
+from fairseq_ext.scoring.languages import SEGMENTERS
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from fairseq_ext.corpus.codec import Codec
 from fairseq_ext.corpus.dictionary import BOS, EOS, FIRST_ID, PAD, UNK, is_filler
 from fairseq_ext.corpus.learning import suitable_size
 from fairseq_ext.corpus.tokenizers import tokenize
-from fairseq_ext.errors import UserError
+from fairseq_ext.utils.errors import UserError
 from tests.corpus.helpers import pairs, prepared, write
 
 SENTENCE = 'Mary\'s well-known dog (big & "quick") sees the house, today!'

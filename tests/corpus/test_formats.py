@@ -4,7 +4,7 @@ import pytest
 
 from fairseq_ext.corpus.formats import mteval
 from fairseq_ext.corpus.sets import open_set
-from fairseq_ext.errors import UserError
+from fairseq_ext.utils.errors import UserError
 from tests.corpus.helpers import rows_of, write
 
 PAIRS = [("Hello.", "Hallo."), ("Tom & Mary", "Tom & Maria")]

@@ -15,7 +15,7 @@ from fairseq_ext.corpus.binary import Dataset
 from fairseq_ext.corpus.filters import SeenPairs
 from fairseq_ext.corpus.folder import DataFolder
 from fairseq_ext.corpus.prepare import prepare
-from fairseq_ext.errors import UserError
+from fairseq_ext.utils.errors import UserError
 from tests.corpus.helpers import contents, dropped, options_for, pairs, prepared, write, write_set
 
 LONG = "the house " * 700
@@ -209,7 +209,7 @@ def test_batches_and_workers_do_not_change_the_result(tmp_path, monkeypatch):
 def test_ten_times_the_corpus_takes_little_more_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(intake, "BATCH_CHARACTERS", 20_000)
     monkeypatch.setattr(
-        "fairseq_ext.text.MAX_LINE_BYTES", 10_000
+        "fairseq_ext.utils.text.MAX_LINE_BYTES", 10_000
     )  # also the block in which lines are counted
     peaks = []
     for count in (1_000, 10_000):

@@ -6,11 +6,11 @@ import pytest
 import torch
 from fairseq.sequence_generator import SequenceGenerator
 
-from fairseq_ext.decoding import CachedSteps, GraphedSteps, quantize_
+from fairseq_ext.config import presets
+from fairseq_ext.decoding import CachedSteps, GraphedSteps, engine, quantize_
 from fairseq_ext.decoding.beam import best_candidates
 from fairseq_ext.decoding.int8 import Int8Linear
 from fairseq_ext.plugin import generator as adapter
-from fairseq_ext.plugin import presets
 from tests.helpers import EOS, SMALL, build, perturbed, sentences
 
 SOURCE = sentences([9, 2, 14, 5, 5, 1, 7, 11], left=True)
@@ -85,13 +85,13 @@ def test_an_ensemble_of_different_models():
 @pytest.mark.parametrize("flags", [MIXED, MODELS[-1]])
 @pytest.mark.parametrize("beam", [1, 4])
 def test_the_fixed_shape_step_of_cuda_graphs(flags, beam, monkeypatch):
-    search = adapter.beam_search
+    search = engine.beam_search
 
     def with_fixed_shapes(steps, batch, config, device):
         assert isinstance(steps, CachedSteps)
         return search(GraphedSteps(steps.step, steps.dtype, config), batch, config, device)
 
-    monkeypatch.setattr(adapter, "beam_search", with_fixed_shapes)
+    monkeypatch.setattr(engine, "beam_search", with_fixed_shapes)
     assert_same(*both([model_of(flags)], beam_size=beam))
 
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from fairseq_ext.errors import UserError
+from fairseq_ext.utils.errors import UserError
 from tests.experiments.helpers import EXPERIMENTS, PATH, RECIPES, ROOT, call, rows, run_lm
 
 RECIPE, ROW = "dlcl_wmt16_en_de", "prenorm-dlcl-30"

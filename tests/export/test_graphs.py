@@ -5,10 +5,10 @@ import math
 import pytest
 import torch
 
-from fairseq_ext.checkpoints import export
-from fairseq_ext.checkpoints.export import write_ctranslate2
 from fairseq_ext.corpus.dictionary import SPECIALS
-from fairseq_ext.errors import UserError
+from fairseq_ext.export import ctranslate2 as export
+from fairseq_ext.export.ctranslate2 import write_ctranslate2
+from fairseq_ext.utils.errors import UserError
 from tests.helpers import EOS, SMALL, VOCABULARY, build, perturbed, sentences
 
 ctranslate2 = pytest.importorskip("ctranslate2")

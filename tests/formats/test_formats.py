@@ -12,7 +12,7 @@ import fairseq_ext
 from fairseq_ext.checkpoints import store
 from fairseq_ext.corpus.folder import DataFolder
 from fairseq_ext.plugin.loading import load_model
-from fairseq_ext.search.fitness import HeldOut
+from fairseq_ext.workflows.pattern_search.fitness import HeldOut
 from tests.helpers import fairseq
 
 V1 = Path(__file__).parent / "v1"

@@ -5,9 +5,9 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from fairseq_ext.inspection.costs import Lengths, Workload, depth, macs
 from fairseq_ext.inspection.summary import summarize
 from fairseq_ext.nn import SUBLAYERS, Context, StackConfig
+from fairseq_ext.nn.costs import Lengths, Workload, depth, macs
 from tests.helpers import count_parameters
 from tests.models.test_golden import DELIGHT, rows, skeleton
 

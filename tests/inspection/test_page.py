@@ -4,9 +4,9 @@ import pytest
 import torch
 from lxml import html
 
-from fairseq_ext.inspection.costs import Lengths
 from fairseq_ext.inspection.page import render
 from fairseq_ext.inspection.summary import summarize
+from fairseq_ext.nn.costs import Lengths
 from tests.ordering.test_aeiuorder import small
 
 

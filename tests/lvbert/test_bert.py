@@ -13,13 +13,13 @@ from fairseq_ext.checkpoints import store
 from fairseq_ext.corpus.binary import Dataset
 from fairseq_ext.corpus.dictionary import BOS, EOS, PAD
 from fairseq_ext.corpus.monolingual import read_codec
-from fairseq_ext.errors import UserError
 from fairseq_ext.nn.bert import sample_tokens
 from fairseq_ext.plugin.bert.detection import ReplacedTokenDetection
-from fairseq_ext.plugin.bert.optimizer import BertAdam, BertAdamConfig
 from fairseq_ext.plugin.bert.pretraining import DeepMaskedLmConfig, DeepMaskedLmTask, mask_tokens
 from fairseq_ext.plugin.loading import build_model, load_model, numbered_dictionary
-from fairseq_ext.search.fitness import HeldOut
+from fairseq_ext.training.bert_adam import BertAdam, BertAdamConfig
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.workflows.pattern_search.fitness import HeldOut
 from tests.corpus.helpers import write
 from tests.helpers import VOCABULARY, perturbed, resolved
 from tests.lvbert.archives import sentences
@@ -152,7 +152,7 @@ def test_the_detection_loss_is_electras_and_trains_every_parameter():
     criterion = ReplacedTokenDetection(
         SimpleNamespace(target_dictionary=numbered_dictionary(VOCABULARY)), 50.0
     )
-    with mock.patch("fairseq_ext.plugin.bert.model.sample_tokens", return_value=torch.tensor([8, 20, 21])):
+    with mock.patch("fairseq_ext.nn.masked_lm.sample_tokens", return_value=torch.tensor([8, 20, 21])):
         loss, size, _ = criterion(
             model, {"net_input": {"src_tokens": TOKENS}, "target": TARGET, "ntokens": 11}
         )

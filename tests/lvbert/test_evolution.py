@@ -3,9 +3,9 @@ import statistics
 
 import pytest
 
-from fairseq_ext.errors import UserError
+from fairseq_ext.nn.patterns import LV_BERT
 from fairseq_ext.ordering.evolution import EvolutionConfig, Space, crossover, evolve, mutate
-from fairseq_ext.ordering.patterns import LV_BERT
+from fairseq_ext.utils.errors import UserError
 
 COSTS = {"c": 5, "s": 4, "f": 8}
 

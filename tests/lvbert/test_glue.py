@@ -9,12 +9,12 @@ import torch
 from scipy import stats
 
 from fairseq_ext.checkpoints import store
-from fairseq_ext.errors import UserError
-from fairseq_ext.glue import plan
-from fairseq_ext.glue.metrics import METRICS
-from fairseq_ext.glue.reading import read_split
-from fairseq_ext.glue.request import GlueRequest
+from fairseq_ext.corpus.glue_files import read_split
 from fairseq_ext.plugin.bert.finetuning import GlueConfig, GlueTask, join
+from fairseq_ext.scoring.glue_metrics import METRICS
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.workflows.glue_benchmark import plan
+from fairseq_ext.workflows.glue_benchmark.request import GlueRequest
 from tests.corpus.helpers import write
 from tests.lvbert.archives import LAYOUTS, first_texts, tsv
 

@@ -13,7 +13,7 @@ import fairseq_ext
 from fairseq_ext.checkpoints import store
 from fairseq_ext.nn import supernet
 from fairseq_ext.plugin.loading import load_model
-from fairseq_ext.search.fitness import HeldOut
+from fairseq_ext.workflows.pattern_search.fitness import HeldOut
 from tests.corpus.helpers import write
 from tests.helpers import PAD, count_parameters, resolved
 from tests.lvbert.archives import sentences

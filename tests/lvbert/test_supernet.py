@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from fairseq_ext.checkpoints import store
-from fairseq_ext.checkpoints.export import check_exportable
-from fairseq_ext.errors import UserError
+from fairseq_ext.export.ctranslate2 import check_exportable
 from fairseq_ext.nn import CONNECTIONS, supernet
 from fairseq_ext.plugin.loading import build_model, load_model, numbered_dictionary
-from fairseq_ext.search.extraction import flags_of, pattern_of
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.workflows.pattern_search.extraction import flags_of, pattern_of
 from tests.helpers import NO_DROPOUT, SMALL, VOCABULARY, build, count_parameters, perturbed, sentences, train
 from tests.lvbert.helpers import TRANSLATION_SUPERNET, pretrain
 from tests.training.helpers import Child, assert_same_weights, last, rank_environments

@@ -11,11 +11,11 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from fairseq_ext.errors import UserError
+from fairseq_ext.config import presets
 from fairseq_ext.nn import CONNECTIONS, SUBLAYERS
-from fairseq_ext.nn.supernet import idle_parameters
-from fairseq_ext.plugin import presets
+from fairseq_ext.nn.supernet import off_path_parameters
 from fairseq_ext.plugin.loading import build_model, numbered_dictionary
+from fairseq_ext.utils.errors import UserError
 from tests.helpers import EOS, NO_DROPOUT, PAD, SMALL, VOCABULARY, build, perturbed, sentences
 
 OWN = "".join(SUBLAYERS).replace("x", "")
@@ -126,7 +126,7 @@ def test_no_parameter_is_dead(flags):
     model = perturbed(build(flags)).train()
     logits = model(SOURCE, None, PREVIOUS)[0]
     F.cross_entropy(logits.flatten(0, 1), PREVIOUS.roll(-1, 1).flatten(), ignore_index=PAD).backward()
-    resting = set(idle_parameters(model))  # a supernet's, off this update's path
+    resting = set(off_path_parameters(model))  # a supernet's, off this update's path
     trained = {name: p.grad for name, p in model.named_parameters() if p.requires_grad and p not in resting}
     assert [name for name, grad in trained.items() if grad is None or not grad.any()] == []
     assert all(grad.isfinite().all() for grad in trained.values())

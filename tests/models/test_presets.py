@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from fairseq_ext.errors import UserError
-from fairseq_ext.plugin import presets
+from fairseq_ext.config import presets
 from fairseq_ext.plugin.loading import build_model, numbered_dictionary
+from fairseq_ext.utils.errors import UserError
 from tests.helpers import SMALL, VOCABULARY, build, count_parameters, perturbed, resolved, sentences
 
 
@@ -11,7 +11,8 @@ from tests.helpers import SMALL, VOCABULARY, build, count_parameters, perturbed,
 def test_every_preset_sets_only_real_flags(arch):
     preset = (presets.TRANSLATION | presets.LANGUAGE_MODELS)[arch]
     assert (
-        preset.keys() - {"encoder_block", "decoder_block"} <= vars(resolved("--arch deep_transformer")).keys()
+        preset.keys() - {"encoder_block", "decoder_block", "recipe"}
+        <= vars(resolved("--arch deep_transformer")).keys()
     )
     assert resolved(f"--arch {arch} --decoder-layers 5 --dropout 0.25").decoder_layers == 5
 

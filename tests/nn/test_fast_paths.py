@@ -8,9 +8,9 @@ from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fairseq_ext.nn import DynamicConvolution, attention, fused_label_smoothed_loss
+from fairseq_ext.nn.connections.history import PlainHistory, ScalarHistory
 from fairseq_ext.nn.dextra import GroupLinear
 from fairseq_ext.nn.dropout import Dropout, SentenceDropout, draw_mask
-from fairseq_ext.nn.history import PlainHistory, ScalarHistory
 
 
 @pytest.fixture(autouse=True)

@@ -6,9 +6,9 @@ import random
 import pytest
 import torch
 
-from fairseq_ext.errors import UserError
 from fairseq_ext.ordering import spectral_metrics
 from fairseq_ext.ordering.aeiuorder import METRICS, AeiuConfig, AeiuOrder, describe, greedy, mirrored, total
+from fairseq_ext.utils.errors import UserError
 from tests.helpers import SMALL, build, perturbed
 
 PLAIN = "dlcl_transformer_tiny --encoder-layers 3 --decoder-layers 3"

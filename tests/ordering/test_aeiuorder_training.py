@@ -13,12 +13,12 @@ import torch
 
 from fairseq_ext.checkpoints import store
 from fairseq_ext.corpus.folder import DataFolder
-from fairseq_ext.errors import UserError
 from fairseq_ext.ordering.aeiuorder import AeiuOrder
-from fairseq_ext.pipeline import run as pipeline
-from fairseq_ext.pipeline.commands import script
-from fairseq_ext.pipeline.request import Request
-from fairseq_ext.plugin.training.reordering import Reordering
+from fairseq_ext.training.reordering import Reordering
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.workflows.commands import script
+from fairseq_ext.workflows.run import translation as pipeline
+from fairseq_ext.workflows.run.request import Request
 from tests.helpers import SMALL, fairseq, train
 from tests.ordering.test_aeiuorder import inverse
 

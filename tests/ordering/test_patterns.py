@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from fairseq_ext.errors import UserError
-from fairseq_ext.ordering.patterns import LV_BERT, divide, expand, format_layers, sandwich
+from fairseq_ext.nn.patterns import LV_BERT, divide, expand, format_layers, sandwich
+from fairseq_ext.utils.errors import UserError
 
 LETTERS = "sxfcd"
 

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 import torch
 
-from fairseq_ext.errors import UserError
 from fairseq_ext.ordering import spectral_metrics
 from fairseq_ext.ordering.spectral import eigenvalues
 from fairseq_ext.ordering.spectral_fits import fit_power_law
+from fairseq_ext.utils.errors import UserError
 
 GOLDEN = json.loads(Path(__file__).with_name("golden-htsr.json").read_text(encoding="utf-8"))
 

@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 
-from fairseq_ext.errors import UserError
-from fairseq_ext.pipeline import devices
-from fairseq_ext.pipeline.default_arch import with_default_model
-from fairseq_ext.pipeline.request import Request
 from fairseq_ext.plugin.loading import parse_training_flags
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.workflows import devices
+from fairseq_ext.workflows.run.default_model import with_default_model
+from fairseq_ext.workflows.run.request import Request
 from tests.conftest import ROOT
 
 SLURM = {

@@ -13,11 +13,11 @@ import pytest
 import fairseq_ext
 from fairseq_ext.checkpoints import store
 from fairseq_ext.corpus.folder import DataFolder
-from fairseq_ext.errors import UserError
-from fairseq_ext.pipeline import locking
-from fairseq_ext.pipeline.commands import execute
-from fairseq_ext.pipeline.progress import Progress
 from fairseq_ext.scoring import score
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.workflows import folder as locking
+from fairseq_ext.workflows.commands import execute
+from fairseq_ext.workflows.progress import Progress
 from tests.helpers import fairseq
 from tests.training import helpers
 from tests.training.helpers import DEADLINE, RUN_FLAGS, Child, last, wait_until

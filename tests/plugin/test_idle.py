@@ -2,7 +2,7 @@
 
 import pytest
 
-from fairseq_ext.plugin import idle
+from fairseq_ext.config import unused_flags as idle
 from tests.helpers import resolved
 
 

@@ -8,9 +8,9 @@ import unicodedata
 
 import pytest
 
-from fairseq_ext.errors import UserError
 from fairseq_ext.scoring import PROTOCOLS, score, tokenizer_for
-from fairseq_ext.text import read_lines
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.text import read_lines
 
 LINE = "The old dog sleeps in the garden."
 

@@ -6,8 +6,8 @@ from unittest import mock
 
 import pytest
 
-from fairseq_ext.errors import UserError
-from fairseq_ext.plugin.training.divergence import diverged
+from fairseq_ext.training.divergence import diverged
+from fairseq_ext.utils.errors import UserError
 
 
 @pytest.fixture

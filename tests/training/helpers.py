@@ -18,8 +18,8 @@ import torch
 
 from fairseq_ext import cli
 from fairseq_ext.checkpoints import store
-from fairseq_ext.errors import UserError, report
-from fairseq_ext.plugin.training.trainer import DeepTrainer
+from fairseq_ext.training.trainer import DeepTrainer
+from fairseq_ext.utils.errors import UserError, report
 from tests.helpers import SMALL, fairseq
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -132,7 +132,9 @@ class Child:
 
     def __init__(self, log, function, *args, environment=None, **kwargs):
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["pytest", "fairseq", "fairseq_ext.pipeline.run", "torch._dynamo"])
+        context.set_forkserver_preload(
+            ["pytest", "fairseq", "fairseq_ext.workflows.run.translation", "torch._dynamo"]
+        )
         self.log = log
         self.process = context.Process(
             target=_in_child, args=(log, environment or {}, function, args, kwargs)

@@ -8,8 +8,8 @@ import pytest
 import torch
 from fairseq.optim import adam, fused_adam
 
-from fairseq_ext.nn.basic import LayerNorm, apex_layer_norm
-from fairseq_ext.plugin.optimizer import FusedAdam
+from fairseq_ext.nn.norms import LayerNorm, apex_layer_norm
+from fairseq_ext.training.adam import FusedAdam
 
 
 class ApexAdam(torch.optim.Optimizer):

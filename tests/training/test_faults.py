@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from fairseq_ext.checkpoints import store
-from fairseq_ext.errors import UserError
-from fairseq_ext.plugin.training.resume import convert_position
+from fairseq_ext.training.resume import convert_position
+from fairseq_ext.utils.errors import UserError
 from tests.helpers import fairseq, train
 from tests.training import helpers
 from tests.training.helpers import MODEL, Child, assert_same_run, last, trace, traced
@@ -132,7 +132,7 @@ def test_a_timed_run_winds_down_and_counts_the_time_before_a_break(toy_data, tmp
         clock(trainer)
 
     monkeypatch.setattr("fairseq.trainer.Trainer._local_cumulative_training_time", lazily)
-    monkeypatch.setattr("fairseq_ext.plugin.training.memory.try_hardest_batches", probing)
+    monkeypatch.setattr("fairseq_ext.training.memory.try_hardest_batches", probing)
     flags = f"{RUN} --max-update 0 --warmup-updates 4000 --stop-time-hours {105 / 3600}"
     rates = [rate for _, _, rate in traced(toy_data, tmp_path / "whole", flags)]
     assert len(rates) == 11

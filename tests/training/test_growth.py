@@ -10,9 +10,9 @@ import torch
 
 import fairseq_ext
 from fairseq_ext.checkpoints import store
-from fairseq_ext.errors import UserError
-from fairseq_ext.plugin.training import memory, precision
-from fairseq_ext.plugin.training.growth import Growth
+from fairseq_ext.training import memory, precision
+from fairseq_ext.training.growth import Growth
+from fairseq_ext.utils.errors import UserError
 from tests.training.helpers import MODEL, RUN_FLAGS, last, traced
 
 GROWING = f"{MODEL} --encoder-layers 6 --encoder-history-block-size 2 --grow-by 2 --disable-validation"

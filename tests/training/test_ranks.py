@@ -11,7 +11,7 @@ import pytest
 
 import fairseq_ext
 from fairseq_ext.checkpoints import store
-from fairseq_ext.pipeline.commands import script
+from fairseq_ext.workflows.commands import script
 from tests.training import helpers
 from tests.training.helpers import (
     DEADLINE,

@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from fairseq_ext.checkpoints import store
-from fairseq_ext.errors import UserError
 from fairseq_ext.nn.sublayers import Layer
 from fairseq_ext.plugin.task import DeepTranslationTask
-from fairseq_ext.plugin.training import memory
-from fairseq_ext.plugin.training.divergence import LossWatch
+from fairseq_ext.training import memory
+from fairseq_ext.training.divergence import LossWatch
+from fairseq_ext.utils.errors import UserError
 from tests.helpers import fairseq, train
 from tests.training.helpers import FAST, LAYERS, MODEL, assert_same_run, last, trace, traced, weights
 

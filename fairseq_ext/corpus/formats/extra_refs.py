@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fairseq_ext.corpus.formats import Row
-from fairseq_ext.errors import UserError
-from fairseq_ext.text import read_lines
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.text import read_lines
 
 _LINE = re.compile(r"\s*(S|T|R\d+)-(\d+)(?:\t(.*))?")
 

@@ -10,8 +10,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairseq_ext.errors import UserError
-from fairseq_ext.text import one_line, read_lines
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.text import one_line, read_lines
 
 MAX_CHARACTERS = 100_000_000
 

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from fairseq_ext.corpus.cleaning import UNSPACED, base_language
+from fairseq_ext.corpus.cleaning import UNSPACED
 from fairseq_ext.corpus.formats import Row
+from fairseq_ext.corpus.languages import without_region
 from fairseq_ext.corpus.tokenizers import CHINESE
-from fairseq_ext.errors import UserError
-from fairseq_ext.text import read_lines
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.text import read_lines
 
 HEAD_ROWS = 100  # these decide the layout
 TITLE_ROWS = 5  # that may stand above a header
@@ -82,7 +83,7 @@ def _unwrapped(cell: str, all_wrapped: bool) -> str:
 
 def _refuse_swapped(path: Path, head: list[Row], languages: tuple[str, str]) -> None:
     """Nothing in the file says which column is which, but Chinese shows."""
-    expected = [base_language(code) in CHINESE for code in languages]
+    expected = [without_region(code) in CHINESE for code in languages]
     found = [2 * sum(bool(_HAN.search(row[side])) for row in head) > len(head) for side in (0, 1)]
     if expected[0] != expected[1] and found == expected[::-1]:
         raise UserError(

@@ -7,10 +7,10 @@ from typing import TypeAlias
 
 from lxml import etree
 
-from fairseq_ext.corpus.cleaning import base_language
 from fairseq_ext.corpus.formats import Row
-from fairseq_ext.errors import UserError
-from fairseq_ext.text import one_line, reading
+from fairseq_ext.corpus.languages import without_region
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.text import one_line, reading
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,9 @@ def _in_language(elements: Sequence[Element], code: str, path: Path) -> list[Ele
     code = code.lower()
     if exact := [element for element in elements if _language(element) == code]:
         return exact
-    near = [e for e in elements if base_language(_language(e)) == code or _language(e) == base_language(code)]
+    near = [
+        e for e in elements if without_region(_language(e)) == code or _language(e) == without_region(code)
+    ]
     if len(tags := sorted(set(map(_language, near)))) > 1:
         raise UserError(
             f"{path} has {' and '.join(tags)}; give one of them as the language instead of {code}"

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fairseq import metrics
-from fairseq.criterions import FairseqCriterion, register_criterion
+from fairseq.criterions import FairseqCriterion
 from fairseq.dataclass import FairseqDataclass
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairseq_ext.errors import UserError
-from fairseq_ext.plugin.bert.model import RTD
+from fairseq_ext.utils.errors import UserError
 
 
 @dataclass
@@ -19,7 +18,6 @@ class DetectionConfig(FairseqDataclass):
     detection_weight: float = field(default=50.0, metadata={"help": "factor on the discriminator's loss"})
 
 
-@register_criterion(RTD, dataclass=DetectionConfig)
 class ReplacedTokenDetection(FairseqCriterion):
     def __init__(self, task: Any, detection_weight: float) -> None:
         super().__init__(task)

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 from fairseq.dataclass import FairseqDataclass
-from fairseq.tasks import register_task
 from omegaconf import II, MISSING
 
 from fairseq_ext.checkpoints import store
+from fairseq_ext.checkpoints.loading import load_pretrained, load_weights
+from fairseq_ext.config.bert_presets import PRETRAINED
+from fairseq_ext.config.presets import MASKED_LMS
 from fairseq_ext.corpus.codec import Codec
 from fairseq_ext.corpus.dictionary import BOS, EOS
-from fairseq_ext.errors import UserError
-from fairseq_ext.glue.reading import Example, read_split
-from fairseq_ext.glue.tasks import task_of
+from fairseq_ext.corpus.glue_files import Example, read_split
+from fairseq_ext.corpus.glue_tasks import task_of
 from fairseq_ext.plugin.bert.batches import Sequences, dictionary_with_mask
 from fairseq_ext.plugin.bert.model import SENTENCES
-from fairseq_ext.plugin.bert.presets import PRETRAINED, load_pretrained
 from fairseq_ext.plugin.bert.task import SequenceTask
-from fairseq_ext.plugin.loading import load_weights
+from fairseq_ext.utils.errors import UserError
 
 
 def join(texts: Sequence[list[int]], limit: int) -> np.ndarray:
@@ -54,7 +54,6 @@ class GlueConfig(FairseqDataclass):
     seed: int = II("common.seed")
 
 
-@register_task("glue", dataclass=GlueConfig)
 class GlueTask(SequenceTask):
     def __init__(self, cfg: GlueConfig) -> None:
         super().__init__(cfg)
@@ -67,7 +66,7 @@ class GlueTask(SequenceTask):
         self.dictionary = dictionary_with_mask(self.codec.symbols)
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        if not cfg.arch.startswith("lvbert") or cfg.criterion != SENTENCES:
+        if cfg.arch not in (*MASKED_LMS, PRETRAINED) or cfg.criterion != SENTENCES:
             raise UserError(f"--task glue needs --arch {PRETRAINED} and --criterion {SENTENCES}; use them")
         cfg.num_classes = len(self.glue.labels) or 1
         model = super().build_model(cfg, from_checkpoint)

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 from fairseq.data import TokenBlockDataset, data_utils
 from fairseq.dataclass import FairseqDataclass
-from fairseq.tasks import register_task
 from omegaconf import II, MISSING
 
 from fairseq_ext.corpus import monolingual
 from fairseq_ext.corpus.binary import Dataset
 from fairseq_ext.corpus.dictionary import BOS, EOS, PAD, read_dictionary
-from fairseq_ext.errors import UserError
 from fairseq_ext.plugin.bert.batches import MASK, Sequences, dictionary_with_mask
 from fairseq_ext.plugin.bert.task import SequenceTask
+from fairseq_ext.utils.errors import UserError
 
 KEPT_SHARE = 0.15  # of the drawn tokens stay in view; none becomes a random token
 _CAP_MARGIN = 0.005
@@ -57,7 +56,6 @@ class MaskedBlocks(Sequences):
         return mask_tokens(tokens, *self.masking, np.random.default_rng([self.seed, self.epoch, index]))
 
 
-@register_task("deep_masked_lm", dataclass=DeepMaskedLmConfig)
 class DeepMaskedLmTask(SequenceTask):
     def __init__(self, cfg: DeepMaskedLmConfig) -> None:
         super().__init__(cfg)

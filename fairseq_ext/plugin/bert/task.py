@@ -5,7 +5,7 @@ from typing import Any
 from fairseq.data import Dictionary
 from fairseq.tasks import FairseqTask
 
-from fairseq_ext.errors import UserError
+from fairseq_ext.utils.errors import UserError
 
 
 class SequenceTask(FairseqTask):

@@ -1,0 +1,43 @@
+"""Replacements in how fairseq's commands start and end."""
+
+import sys
+import warnings
+from typing import Any
+
+from fairseq_ext.compat.wrapping import Original
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.extensions import is_this_package
+
+_OBSOLETE_CALLS = (
+    r"hydra\.experimental\.",
+    r"\s*The version_base parameter is not specified",
+    r"In '[\w/]+': Usage of deprecated keyword in package header",
+    r"\s*'config' is validated against ConfigStore schema",
+    r"\s*The strict flag in the compose API",
+    r"`torch\.cuda\.amp\.autocast",
+    r"'pin_memory' argument is set as true but no accelerator",
+)
+
+
+def silence_obsolete_calls() -> None:
+    for message in _OBSOLETE_CALLS:
+        warnings.filterwarnings("ignore", message)
+
+
+def parse_arguments(
+    original: Original, parser: Any, input_args: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    given = set(sys.argv if input_args is None else input_args)
+    if all(given & {f"--{kind}", f"--memory-efficient-{kind}"} for kind in ("fp16", "bf16")):
+        raise UserError("--fp16 contradicts --bf16; drop one")
+    result = original(parser, input_args, *args, **kwargs)
+    parsed = result[0] if isinstance(result, tuple) else result
+    if getattr(parsed, "bf16", False) and "--tpu" not in given:
+        parsed.tpu = False
+    return result
+
+
+def import_user_dir(original: Original, args: Any) -> None:
+    user_dir = getattr(args, "user_dir", None)
+    if user_dir is None or not is_this_package(user_dir):
+        original(args)

@@ -1,0 +1,157 @@
+"""Every change that we make to fairseq 0.12.2, with its reason. All are in memory.
+
+`fairseq-ext setup --verbose` prints this table.
+"""
+
+import functools
+import pkgutil
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from fairseq_ext.checkpoints.safe_loading import allow_fairseq_checkpoints
+from fairseq_ext.compat import checkpoints, commands, distributed, models, registries, trainer
+from fairseq_ext.compat.wrapping import wraps
+from fairseq_ext.utils.errors import report_uncaught
+
+
+class Patch(NamedTuple):
+    target: str
+    reason: str
+    wrapper: Callable[..., Any] | None = None  # replaces the target, and is given the original first
+    action: Callable[[], None] | None = (
+        None  # or else this is called; with neither, see `compat.importing_fairseq`
+    )
+
+
+PATCHES = [
+    Patch(
+        "dataclasses.dataclass",
+        "fairseq's configs are unhashable defaults, which Python 3.11 refuses; undone after the import",
+    ),
+    Patch("logging: fairseq.tasks.text_to_speech", "it asks for tensorboardX on every import"),
+    Patch(
+        "warnings",
+        "fairseq calls torch and hydra in deprecated ways, which users cannot change",
+        action=commands.silence_obsolete_calls,
+    ),
+    Patch(
+        "sys.excepthook",
+        "in fairseq's commands a user's mistake gives one line, not a traceback",
+        action=report_uncaught,
+    ),
+    Patch(
+        "torch.serialization: allow-list",
+        "checkpoints hold a Namespace and numpy values; safe loading stays on",
+        action=allow_fairseq_checkpoints,
+    ),
+    Patch(
+        "torch.serialization: allow-list for ranks",
+        "on a resume the other ranks receive fairseq's tensor placeholders",
+        action=distributed.allow_tensor_placeholders,
+    ),
+    Patch("fairseq.options.parse_args_and_arch", "--bf16 switches on TPU mode", commands.parse_arguments),
+    Patch(
+        "fairseq.utils.import_user_module",
+        "a --user-dir that names fairseq-ext itself is refused as a second copy",
+        commands.import_user_dir,
+    ),
+    *(
+        Patch(
+            f"fairseq.{module}.register_{registry}",
+            f"another plug-in's {registry} may take a name of ours",
+            registries.giving_way(registry),
+        )
+        for module, registry in (
+            ("tasks", "task"),
+            ("models", "model"),
+            ("criterions", "criterion"),
+            ("optim", "optimizer"),
+            ("optim.lr_scheduler", "lr_scheduler"),
+        )
+    ),
+    Patch(
+        "fairseq.models.register_model_architecture",
+        "another plug-in's --arch may take a name of ours",
+        registries.architecture_giving_way,
+    ),
+    Patch(
+        "fairseq.checkpoint_utils.load_checkpoint_to_cpu",
+        "an unreadable checkpoint, or a missing extension, is named in one line",
+        checkpoints.load_checkpoint,
+    ),
+    Patch(
+        "fairseq.checkpoint_utils.save_checkpoint",
+        "a diverged model must not replace the last good checkpoint",
+        checkpoints.save_if_allowed,
+    ),
+    Patch(
+        "fairseq.file_io.PathManager.copy",
+        "a kill or a full disk leaves half of checkpoint_last.pt",
+        checkpoints.copy_whole,
+    ),
+    Patch(
+        "fairseq.modules.transformer_layer.TransformerEncoderLayerBase.__init__",
+        "post-norm layers call a private torch kernel whose signature has changed",
+        models.without_private_kernel,
+    ),
+    Patch(
+        "fairseq.models.fairseq_model.BaseFairseqModel.prepare_for_inference_",
+        "the decoding commands accept --bf16 and ignore it",
+        models.prepare_for_inference,
+    ),
+    Patch(
+        "fairseq.nan_detector.NanDetector.__init__",
+        "its backward hooks crash on an encoder's output, which hides the real error",
+        models.find_nans,
+    ),
+    Patch(
+        "fairseq.data.token_block_dataset.np, fairseq.data.language_pair_dataset.np",
+        "they use numpy.compat, which numpy 2 has removed",
+        action=models.restore_numpy_alias,
+    ),
+    Patch(
+        "fairseq.trainer.Trainer.__new__",
+        "our tasks and models bring their own trainer; other runs keep fairseq's",
+        action=trainer.choose_trainer_class,
+    ),
+    Patch(
+        "fairseq.data.iterators.EpochBatchIterator._get_iterator_for_epoch",
+        "under our trainer, data workers must outlive a job's SIGTERM until it has saved",
+        trainer.shield_data_workers,
+    ),
+    Patch(
+        "fairseq.distributed.utils.distributed_init",
+        "NCCL, the default backend, has no CPU ranks",
+        distributed.init_ranks,
+    ),
+    Patch(
+        "fairseq.distributed.utils.call_main",
+        "without a launcher it starts no ranks on a CPU",
+        distributed.call_main,
+    ),
+    Patch(
+        "fairseq.distributed.utils.distributed_main",
+        "torch buries a rank's one-line error",
+        distributed.rank_main,
+    ),
+    Patch(
+        "fairseq.distributed.utils.broadcast_object",
+        "it sends a DictConfig on a resume, which safe loading refuses",
+        distributed.broadcast,
+    ),
+    Patch(
+        "fairseq.models.distributed_fairseq_model.DistributedDataParallel",
+        "DDP refuses device ids on a CPU, and waits for the stock layers' unused weights",
+        distributed.data_parallel,
+    ),
+]
+
+
+@functools.cache
+def apply() -> None:
+    for patch in PATCHES:
+        if patch.wrapper:
+            owner, _, name = patch.target.rpartition(".")
+            wraps(pkgutil.resolve_name(owner), name, patch.wrapper)
+        elif patch.action:
+            patch.action()

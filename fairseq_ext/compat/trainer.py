@@ -1,0 +1,49 @@
+"""Replacements that let a task or a model bring its own trainer."""
+
+import functools
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def _new_trainer(cls: type, cfg: Any = None, task: Any = None, model: Any = None, *_: Any, **__: Any) -> Any:
+    from fairseq.trainer import Trainer
+
+    wanted = getattr(model, "trainer_class", None) or getattr(task, "trainer_class", cls)
+    return object.__new__(wanted if cls is Trainer else cls)
+
+
+def choose_trainer_class() -> None:
+    from fairseq.trainer import Trainer
+
+    Trainer.__new__ = staticmethod(_new_trainer)
+
+
+def _shield_worker(_: int) -> None:
+    """A data worker that died of the job's SIGTERM would crash its trainer. Only the trainer may end it."""
+    trainer = getattr(multiprocessing.parent_process(), "pid", None)
+
+    def wait() -> None:
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != trainer:
+            pass
+        os._exit(0)
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    threading.Thread(target=wait, daemon=True).start()
+
+
+def shield_data_workers(original: Callable[..., Any], batches: Any, *args: Any, **kwargs: Any) -> Any:
+    """Wraps the method in which fairseq makes its DataLoader, as that takes no options from outside."""
+    loader = torch.utils.data.DataLoader
+    if sys.platform == "linux" and getattr(batches, "shield_workers", False):
+        vars(torch.utils.data)["DataLoader"] = functools.partial(loader, worker_init_fn=_shield_worker)
+    try:
+        return original(batches, *args, **kwargs)
+    finally:
+        vars(torch.utils.data)["DataLoader"] = loader

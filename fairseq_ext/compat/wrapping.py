@@ -1,0 +1,18 @@
+"""Replacing a function of fairseq in memory."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+Original = Callable[..., Any]  # the function that a replacement stands in for
+
+
+def wraps(owner: object, name: str, replacement: Callable[..., Any]) -> None:
+    """From now on `owner.name(...)` calls `replacement(original, ...)`."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original, updated=())
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return replacement(original, *args, **kwargs)
+
+    setattr(owner, name, wrapper)

@@ -1,0 +1,163 @@
+"""From resolved flags to a model of `nn`."""
+
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fairseq_ext.config import presets
+from fairseq_ext.config.bert_presets import resolve_masked_lm
+from fairseq_ext.config.flags import each_flag, read
+from fairseq_ext.config.resolve import resolve, stack_config
+from fairseq_ext.nn import (
+    Decoder,
+    Embedding,
+    EmbeddingConfig,
+    Encoder,
+    EncoderDecoder,
+    LanguageModel,
+    Stack,
+    StackConfig,
+)
+from fairseq_ext.nn.bert import BertConfig
+from fairseq_ext.nn.config import VocabularyConfig
+from fairseq_ext.nn.embedding import lookup_table
+from fairseq_ext.nn.masked_lm import MaskedLm
+from fairseq_ext.nn.models import DECODER_ONLY, ENCODER_ONLY, TWO_STACKS, Model
+from fairseq_ext.nn.vocabulary import Table, output_layers, target_table
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.extensions import load_installed
+from fairseq_ext.utils.options import options_of
+
+SHARING_NEEDS = (
+    "--share-all-embeddings needs one joint vocabulary and equal widths; use --no-share-all-embeddings"
+)
+
+
+def _table_dim(args: Namespace, stack: StackConfig) -> int:
+    return args.delight_emb_map_dim if args.embedding == "dextra" else stack.embed_dim
+
+
+def _embedding(args: Namespace, table: Table, stack: StackConfig) -> Embedding:
+    limit = getattr(args, "max_target_positions" if stack.causal else "max_source_positions", None)
+    limit = limit or getattr(args, "tokens_per_sample", None) or EmbeddingConfig.max_positions
+    return Embedding(table, read(EmbeddingConfig, args, stack.side, max_positions=limit), stack)
+
+
+def kept_layers(args: Namespace, side: str) -> list[int]:
+    listed = getattr(args, f"{side}_layers_to_keep")
+    return (
+        sorted({int(part) if part.strip().isdecimal() else -1 for part in listed.split(",")})
+        if listed
+        else []
+    )
+
+
+def build_stack(args: Namespace, config: StackConfig) -> Stack:
+    stack = Stack(config)
+    if kept := kept_layers(args, config.side):
+        stack.keep_layers(kept)
+    return stack
+
+
+def _prune(weights: dict[str, Any], side: str, kept: list[int]) -> dict[str, Any]:
+    """Renumber the kept layers and drop the others, unless these weights are already pruned."""
+    prefix = f"{side}.stack.layers."
+    inside = {name: name.removeprefix(prefix).split(".", 1) for name in weights if name.startswith(prefix)}
+    if len({layer for layer, _ in inside.values()}) == len(kept):
+        return weights
+    return {name: tensor for name, tensor in weights.items() if name not in inside} | {
+        f"{prefix}{kept.index(int(layer))}.{rest}": weights[name]
+        for name, (layer, rest) in inside.items()
+        if int(layer) in kept
+    }
+
+
+def pruned_weights(model: Model, weights: dict[str, Any]) -> dict[str, Any]:
+    """A checkpoint's weights without the layers that --{side}-layers-to-keep leaves out."""
+    for side in model.sides:
+        if kept := kept_layers(model.args, side):
+            weights = _prune(weights, side, kept)
+    return weights
+
+
+def pin_sizes(args: Namespace, sizes: Sequence[int]) -> None:
+    """Record the vocabulary sizes, so that a checkpoint can be rebuilt without its data."""
+    if list(vars(args).setdefault("vocabulary_sizes", list(sizes))) != list(sizes):
+        raise UserError(
+            f"the model has vocabularies of {args.vocabulary_sizes} entries and the data of {list(sizes)}; "
+            "use the data folder that it was trained on"
+        )
+
+
+def build_decoder(
+    args: Namespace, size: int, kind: Callable[..., Decoder] = Decoder, **fixed: Any
+) -> Decoder:
+    config, vocabulary = stack_config(args, "decoder", **fixed), read(VocabularyConfig, args)
+    table = target_table(vocabulary, size, _table_dim(args, config))
+    outputs = output_layers(vocabulary, table, size)
+    return kind(_embedding(args, table, config), build_stack(args, config), *outputs)
+
+
+def build_encoder_and_decoder(
+    args: Namespace,
+    sizes: Sequence[int],
+    encoder_kind: Callable[..., Encoder] = Encoder,
+    decoder_kind: Callable[..., Decoder] = Decoder,
+) -> tuple[Encoder, Decoder]:
+    """The plug-in passes its own subclasses as the kinds."""
+    decoder = build_decoder(args, sizes[1], decoder_kind, memory_dim=args.encoder_embed_dim)
+    config = stack_config(args, "encoder", decoder_layers=decoder.stack.config.layers)
+    table = decoder.embed.table
+    if not args.share_all_embeddings:
+        table = lookup_table(sizes[0], _table_dim(args, config))
+    elif sizes[0] != sizes[1] or table.embedding_dim != _table_dim(args, config):
+        raise UserError(SHARING_NEEDS)
+    return encoder_kind(_embedding(args, table, config), build_stack(args, config)), decoder
+
+
+def masked_lm_parts(args: Namespace, size: int) -> tuple[BertConfig, Stack, int, str | None, int]:
+    """The arguments of `MaskedLm`. --criterion is its objective."""
+    config = read(BertConfig, args)
+    stack = build_stack(args, stack_config(args, "encoder", positions=config.position_type))
+    return config, stack, size, getattr(args, "criterion", None), getattr(args, "num_classes", 1)
+
+
+def sides_of(args: Namespace) -> tuple[str, ...]:
+    return tuple(side for side in TWO_STACKS if hasattr(args, f"{side}_pattern"))
+
+
+def build_resolved(args: Namespace, sizes: Sequence[int]) -> Model:
+    """`sizes` are those of the source and target vocabulary, or one that serves for both."""
+    sides = sides_of(args)
+    pin_sizes(args, [sizes[0], sizes[-1]] if sides == TWO_STACKS else sizes[-1:])
+    model: Model
+    if sides == ENCODER_ONLY:
+        model = MaskedLm(*masked_lm_parts(args, sizes[-1]))
+    elif sides == DECODER_ONLY:
+        model = LanguageModel(build_decoder(args, sizes[-1]))
+    else:
+        model = EncoderDecoder(*build_encoder_and_decoder(args, args.vocabulary_sizes))
+    model.args = args
+    return model
+
+
+def build_model(arch: str, *vocabulary_sizes: int, **flags: Any) -> Model:
+    """An untrained model of this `--arch`, with flags written as in `encoder_layers=12`."""
+    load_installed()
+    if (table := presets.table_of(arch)) is None:
+        raise UserError(f"{arch} is not an architecture of fairseq-ext; use one such as deep_transformer")
+    if len(vocabulary_sizes) not in (1, 2):
+        raise UserError("give one vocabulary size, or a source and a target size")
+    masked = table is presets.MASKED_LMS
+    sides = ENCODER_ONLY if masked else TWO_STACKS if table is presets.TRANSLATION else DECODER_ONLY
+    known = {name for name, _, _ in each_flag(sides)} | (
+        {*options_of(BertConfig), "criterion"} if masked else set()
+    )
+    if unknown := sorted(flags.keys() - known - {"max_source_positions", "max_target_positions"}):
+        raise UserError(f"{arch} has no flag {unknown[0]}; see `fairseq-train --arch {arch} --help`")
+    args = Namespace(arch=arch, **flags)
+    if masked:
+        resolve_masked_lm(args, table[arch])
+    else:
+        resolve(args, table[arch], sides)
+    return build_resolved(args, vocabulary_sizes)

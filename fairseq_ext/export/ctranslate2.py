@@ -1,0 +1,263 @@
+"""A translation model as a CTranslate2 folder, wherever the two compute the same function."""
+
+import importlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from fairseq_ext.corpus.codec import Codec
+from fairseq_ext.corpus.dictionary import EOS, FIRST_ID, PAD, SPECIALS
+from fairseq_ext.nn import SUBLAYERS
+from fairseq_ext.nn.connections import DeepNorm, Residual
+from fairseq_ext.nn.embedding import FIRST_POSITION
+from fairseq_ext.nn.patterns import format_layers
+from fairseq_ext.nn.supernet import OPEN
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.files import whole_folder, write_json
+
+TOLERANCE = 1e-3  # on a token's log-probability, in float32
+_LAYERS = {"encoder": "sf", "decoder": "sxf"}
+_ACTIVATIONS = {
+    "relu": "RELU",
+    "gelu": "GELU",
+    "gelu_accurate": "GELUTanh",
+    "swish": "SWISH",
+    "tanh": "Tanh",
+    "sigmoid": "Sigmoid",
+}
+# letter: its place in a CTranslate2 layer, and its projections from input to output
+_SUBLAYERS = {
+    "s": ("self_attention", ("qkv", "out")),
+    "x": ("attention", ("q", "kv", "out")),
+    "f": ("ffn", ("fc1", "fc2")),
+}
+_SUBWORD_SUFFIXES = {"sentencepiece": "spm", "bpe": "bpe"}
+_PROBE_LENGTHS = ((23, 7), (2, 19), (11, 2), (16, 16))  # source and target, so that both are padded
+
+
+def require_ctranslate2() -> Any:
+    try:
+        return importlib.import_module("ctranslate2")
+    except ModuleNotFoundError as error:
+        if error.name != "ctranslate2":
+            raise
+        raise UserError("ctranslate2 is not installed; run `pip install ctranslate2`") from None
+
+
+def _obstacles(half: Any, side: str) -> Iterator[str]:
+    config, layer = half.stack.config, _LAYERS[side]
+    letters = "".join(config.layers)
+    if type(half.stack.connection) not in (Residual, DeepNorm):
+        yield f"the {config.connection} connection"
+    if OPEN in letters:
+        yield "a supernet's open positions"
+    elif foreign := sorted(set(letters) - set(layer)):
+        yield from (SUBLAYERS[letter].name for letter in foreign)
+    elif letters != layer * (len(letters) // len(layer)):
+        yield f"the {side}'s sublayer order {format_layers(config.layers):.60} (it only repeats {layer})"
+    if config.positions not in ("sinusoidal", "learned"):
+        yield f"{config.positions} positions"
+    if config.norm_type != "ln":
+        yield f"the {config.norm_type} norm"
+    if "x" in letters and config.light_cross_attention:
+        yield "light cross-attention"
+    if config.activation_fn not in _ACTIVATIONS:
+        yield f"the {config.activation_fn} activation"
+    if half.embed.unit is not None:
+        yield "the DExTra embedding"
+    if not isinstance(half.embed.table, nn.Embedding):
+        yield "adaptive input"
+    if getattr(half, "adaptive_softmax", None) is not None:
+        yield "the adaptive softmax"
+
+
+def check_exportable(model: nn.Module) -> None:
+    """Refuse a model whose graph CTranslate2 cannot express, naming every part in the way."""
+    if not all(hasattr(model, side) for side in _LAYERS):
+        raise UserError("this is a language model, and only translation models export; use it with fairseq")
+    found = dict.fromkeys(part for side in _LAYERS for part in _obstacles(getattr(model, side), side))
+    if found:
+        raise UserError(
+            f"CTranslate2 has no equivalent of {', '.join(found)}; decode with `fairseq-ext translate` instead"
+        )
+
+
+class _Copier:
+    """Fills CTranslate2's specs from our modules, and remembers which parameters it has carried over."""
+
+    def __init__(self) -> None:
+        self.specs = require_ctranslate2().specs
+        self.carried: set[int] = set()
+
+    def array(self, tensor: Tensor, factor: float = 1.0) -> np.ndarray:
+        """Always a copy: CTranslate2 quantises in place."""
+        self.carried.add(id(tensor))
+        return (tensor.detach() * factor).numpy()
+
+    def norm(self, spec: Any, norm: Any, factor: float = 1.0) -> None:
+        spec.gamma, spec.beta = self.array(norm.weight, factor), self.array(norm.bias, factor)
+
+    def sublayer(self, layer_spec: Any, sublayer: Any, output_factor: float) -> None:
+        place, names = _SUBLAYERS[sublayer.letter]
+        spec = getattr(layer_spec, place)
+        self.norm(spec.layer_norm, sublayer.norm, output_factor)
+        targets = (spec.linear_0, spec.linear_1) if sublayer.letter == "f" else spec.linear
+        for target, name in zip(targets, names, strict=True):
+            linear = getattr(sublayer.branch, name)
+            after = sublayer.branch_scale if name == names[-1] else 1.0
+            before = 1 / sublayer.residual_scale if name == names[0] else 1.0
+            target.weight = self.array(linear.weight, before * after)
+            target.bias = self.array(linear.bias, after)
+
+    def embedding(self, spec: Any, embed: Any, factor: float) -> None:
+        if embed.config.layernorm_embedding:
+            self.norm(spec.layernorm_embedding, embed.norm, factor)
+            factor = 1.0
+        table = spec.embeddings[0] if isinstance(spec.embeddings, list) else spec.embeddings
+        table.weight = self.array(embed.table.weight)
+        root = embed.table.embedding_dim**0.5 if embed.config.scale_embedding else 1.0
+        spec.scale_embeddings = root * factor
+        positions = embed.sinusoids if embed.positions is None else embed.positions.weight
+        factor = factor if embed.adds_positions else 0.0
+        spec.position_encodings.encodings = self.array(positions, factor)[FIRST_POSITION:]
+
+    def side(self, spec_class: Any, half: Any) -> Any:
+        """DeepNorm's LN(a x + G(x)) is LN(z + G(z / a)) with z = a x. So whatever feeds a sublayer is
+        multiplied by a, and the sublayer's first projection is divided by it. Dividing G by a instead
+        would change what the norm's epsilon does.
+        """
+        stack, config = half.stack, half.stack.config
+        sublayers = [sublayer for layer in stack.layers for sublayer in layer]
+        size = len(_LAYERS[config.side])
+        spec = spec_class(
+            len(sublayers) // size,
+            config.attention_heads,
+            pre_norm=config.normalize_before,
+            no_final_norm=not config.final_norm,
+            activation=self.specs.Activation[_ACTIVATIONS[config.activation_fn]],
+            layernorm_embedding=half.embed.config.layernorm_embedding,
+        )
+        factors = [sublayer.residual_scale for sublayer in sublayers] + [1.0]
+        self.embedding(spec, half.embed, factors[0])
+        for index, sublayer in enumerate(sublayers):
+            self.sublayer(spec.layer[index // size], sublayer, factors[index + 1])
+        if isinstance(stack.norm, nn.LayerNorm):
+            self.norm(spec.layer_norm, stack.norm)
+        return spec
+
+
+def _save(model: Any, vocabularies: Sequence[list[str]], folder: Path, quantization: str | None) -> None:
+    copier = _Copier()
+    spec = copier.specs.TransformerSpec(
+        copier.side(copier.specs.TransformerEncoderSpec, model.encoder),
+        copier.side(copier.specs.TransformerDecoderSpec, model.decoder),
+    )
+    spec.decoder.projection.weight = copier.array(model.decoder.output_projection.weight)
+    if left := [name for name, parameter in model.named_parameters() if id(parameter) not in copier.carried]:
+        raise UserError(
+            f"CTranslate2 has no place for the weights {left[0]}; decode with `fairseq-ext translate` instead"
+        )
+    spec.register_source_vocabulary(vocabularies[0])
+    spec.register_target_vocabulary(vocabularies[1])
+    spec.config.add_source_eos = True
+    spec.config.decoder_start_token = SPECIALS[EOS]
+    spec.config.layer_norm_epsilon = model.encoder.stack.layers[0][0].norm.eps
+    spec.validate()
+    spec.optimize(quantization)
+    spec.save(str(folder))
+
+
+@torch.no_grad()
+def _largest_gap(model: Any, vocabularies: Sequence[list[str]], folder: Path, compute_type: str) -> float:
+    """The largest difference in a token's log-probability, on one padded batch of random sentences."""
+    generator = torch.Generator().manual_seed(0)
+    sides = []  # source and target sentences, without their end symbols
+    for half, symbols, lengths in zip(
+        (model.encoder, model.decoder), vocabularies, zip(*_PROBE_LENGTHS, strict=True), strict=True
+    ):
+        sizes = [min(length, half.max_positions() - 1) for length in lengths]
+        sides.append([torch.randint(FIRST_ID, len(symbols), (n,), generator=generator) for n in sizes])
+    eos = torch.tensor([EOS])
+    sources = pad_sequence([torch.cat([row, eos]) for row in sides[0]], True, PAD, "left")
+    prefixes = pad_sequence([torch.cat([eos, row]) for row in sides[1]], True, PAD)
+    ours = model.decoder.logits(model.decoder.decode(prefixes, model.encoder.encode(sources))).log_softmax(-1)
+
+    translator = require_ctranslate2().Translator(
+        str(folder), compute_type=compute_type, intra_threads=torch.get_num_threads()
+    )
+    words = [
+        [[symbols[id_] for id_ in row] for row in rows]
+        for symbols, rows in zip(vocabularies, sides, strict=True)
+    ]
+    gaps = [
+        table[range(len(row) + 1), torch.cat([row, eos])] - torch.tensor(theirs.log_probs)
+        for table, row, theirs in zip(ours, sides[1], translator.score_batch(*words), strict=True)
+    ]
+    return torch.cat(gaps).abs().max().item()
+
+
+def _vocabulary(symbols: Sequence[str], half: Any) -> list[str]:
+    vocabulary, size = [*SPECIALS, *symbols], half.embed.table.num_embeddings
+    if len(vocabulary) != size:
+        raise UserError(
+            f"the model has a vocabulary of {size} entries and the data of {len(vocabulary)}; "
+            "use the data folder that it was trained on"
+        )
+    if len(set(vocabulary)) != size:
+        raise UserError("the dictionary lists a symbol twice, which CTranslate2 cannot; rename one of them")
+    return vocabulary
+
+
+def write_ctranslate2(
+    model: Any,
+    source_symbols: Sequence[str],
+    target_symbols: Sequence[str],
+    folder: Path,
+    quantization: str | None = None,
+) -> float:
+    """Write `folder`, and return the largest difference in log-probability that it showed against `model`.
+
+    `model` is in float32 on the CPU, and is put in evaluation mode. The symbols leave out the four special
+    ones. Agreement is always required of the float32 conversion, so that rounding cannot hide a fault.
+    """
+    check_exportable(model)
+    vocabularies = _vocabulary(source_symbols, model.encoder), _vocabulary(target_symbols, model.decoder)
+    model.eval()
+    with whole_folder(Path(folder)) as draft, tempfile.TemporaryDirectory(dir=draft) as scratch:
+        exact = Path(scratch) if quantization else draft
+        _save(model, vocabularies, exact, None)
+        gap = _largest_gap(model, vocabularies, exact, "float32")
+        if not gap <= TOLERANCE:  # also true of NaN
+            raise UserError(
+                f"CTranslate2's log-probabilities differ from the model's by {gap:.2g}, over the limit of "
+                f"{TOLERANCE}; check that training did not diverge, or decode with `fairseq-ext translate`"
+            )
+        if quantization:
+            _save(model, vocabularies, draft, quantization)
+            gap = _largest_gap(model, vocabularies, draft, "int8" if "int8" in quantization else "float32")
+            if not np.isfinite(gap):
+                raise UserError(f"the weights overflow in {quantization}; choose another --quantization")
+    return gap
+
+
+def write_text_processing(source: Codec, target: Codec, folder: Path) -> None:
+    """The subword models, and in `text.json` what has to be done to raw text before them."""
+    steps = {}
+    for side, codec in ("source", source), ("target", target):
+        name = f"{side}.{_SUBWORD_SUFFIXES[codec.subwords]}" if codec.subwords else None
+        if name and codec.model:
+            (folder / name).write_bytes(codec.model)
+        steps[side] = {
+            "language": codec.language,
+            "tokenizer": codec.tokenizer,
+            "lowercase": codec.lowercase,
+            "subwords": codec.subwords,
+            "model": name,
+        }
+    write_json(folder / "text.json", steps)

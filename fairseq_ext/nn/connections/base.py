@@ -1,0 +1,83 @@
+"""The base class of a connection, which decides what each layer reads."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+
+from fairseq_ext.nn.config import StackConfig
+from fairseq_ext.nn.context import Context
+
+# Called with y_0 (the embedding), then each layer's output y_1 ... y_L; returns the next layer's input.
+Reader = Callable[[Tensor], Tensor]
+
+
+class BoundSublayer:
+    """A sublayer within one forward pass, for a connection that acts between sublayers."""
+
+    def __init__(self, layer: "BoundLayer", module: Any, index: int) -> None:
+        self._layer, self._module = layer, module
+        self.index = index  # among all sublayers of the stack
+        self.norm: nn.Module = module.norm
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """The whole sublayer, with its skip path."""
+        return self._layer._call(self._module, x)
+
+    def branch(self, x: Tensor) -> Tensor:
+        """Without the skip path: Drop(G(norm(x))) under pre-norm, and Drop(G(x)) under post-norm."""
+        return self._layer._call(self._module, x, False)
+
+
+class BoundLayer:
+    """A layer within one forward pass. Masks, caching, recomputation and compiling are taken care of."""
+
+    def __init__(
+        self, module: Any, first_sublayer: int, context: Context, run: Callable[..., Tensor]
+    ) -> None:
+        self._module, self._first, self._context, self._run = module, first_sublayer, context, run
+        self._calls = 0
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self._call(self._module, x)
+
+    @property
+    def sublayers(self) -> list[BoundSublayer]:
+        return [
+            BoundSublayer(self, each.active, index) for index, each in enumerate(self._module, self._first)
+        ]
+
+    def _call(self, module: nn.Module, x: Tensor, *options: bool) -> Tensor:
+        if self._context.cache is not None:
+            self._context.cache.call = self._calls
+        self._calls += 1
+        return self._run(module, x, self._context, *options)
+
+
+class Connection(nn.Module):
+    """By default a layer runs once, and reads the one below it."""
+
+    residual_scale = 1.0  # on the skip path of every post-norm sublayer
+    init_gain = 1.0  # on every branch's value weights, at initialisation
+    prunable = False  # whether layers can be removed after training
+    growable = False  # whether layers can be added during training
+    calls = 1  # how often `step` runs each layer, for counting MACs
+
+    def __init__(self, config: StackConfig) -> None:
+        super().__init__()
+        self.depth = len(config.layers)
+
+    def begin(self) -> Reader:
+        """The reader for one forward pass. State that belongs to the pass lives in it, never on the module."""
+        return lambda y: y
+
+    def step(self, layer: BoundLayer, x: Tensor, reader: Any) -> Tensor:
+        """A layer's output. It may call `layer` more than once, or call `layer.sublayers` one by one."""
+        return layer(x)
+
+    def inherit(self, other: "Connection") -> None:
+        """Copy what `other`, of the same kind but another depth, has learned for the layers that both have."""
+
+    def mixing_weights(self) -> Tensor | None:
+        """[rows, L + 1, n]: how much of each of y_0 ... y_L the learned or fixed mixtures take."""
+        return None

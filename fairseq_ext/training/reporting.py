@@ -1,0 +1,42 @@
+"""`--print-stats` and `--inspect-grad`."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from fairseq import utils
+
+from fairseq_ext.config.flags import ReportingConfig, read
+from fairseq_ext.inspection.summary import summarize
+from fairseq_ext.inspection.tables import describe
+from fairseq_ext.nn.models import Model
+from fairseq_ext.training import precision
+
+logger = logging.getLogger(__name__)
+GRADIENTS = "gradients.jsonl"  # in --save-dir: the update, and each stack's norms by layer
+
+
+def log_blocks(model: Model) -> None:
+    if (reporting := read(ReportingConfig, model.args)).print_stats:
+        logger.info("%s", describe(summarize(model, reporting)))
+
+
+def _norm(parameters: Any) -> float:
+    return float(utils.clip_grad_norm_(parameters, 0))
+
+
+def log_gradients(trainer: Any) -> None:
+    model, scale = trainer.get_model(), 1.0
+    # In half precision fairseq scales only its float32 copy of the gradients.
+    if precision.master_weights(model, trainer.optimizer) and (unscaled := _norm(model.parameters())):
+        scale = _norm(trainer.optimizer.params) / unscaled
+    norms = {
+        side: [scale * _norm(layer.parameters()) for layer in stack.layers]
+        for side, stack in model.stacks().items()
+    }
+    for side, by_layer in norms.items():
+        logger.info("%s gradient norms by layer: %s", side, " ".join(f"{norm:.3g}" for norm in by_layer))
+    if trainer.is_data_parallel_master and (folder := Path(trainer.cfg.checkpoint.save_dir)).is_dir():
+        with (folder / GRADIENTS).open("a", encoding="utf-8") as stream:
+            print(json.dumps({"update": trainer.get_num_updates(), **norms}), file=stream)

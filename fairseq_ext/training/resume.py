@@ -1,0 +1,121 @@
+"""What must stay the same for a resumed run to equal an unbroken one, and how to name what did not."""
+
+import hashlib
+import math
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from fairseq import utils
+from fairseq.models import ARCH_MODEL_REGISTRY
+from omegaconf import OmegaConf
+
+from fairseq_ext.config.flags import ReportingConfig
+from fairseq_ext.training.data import open_data
+from fairseq_ext.utils.options import dashed, options_of
+
+BUDGET = ("--max-update", "--max-epoch", "--stop-time-hours", "--patience")
+TOKENS_PER_UPDATE = "tokens per update"
+_NO_EFFECT = {
+    *("_name", "tpu", "update_freq", "total_num_update"),
+    *("checkpoint_activations", "offload_activations", "compile_layers"),
+    *("data", "int8", "cuda_graphs", "eval_bleu_print_samples", "batch_size", "batch_size_valid"),
+    *options_of(ReportingConfig),
+}
+# Of these sections only a few flags count; the rest are about logs, files and speed.
+_CHOSEN = {
+    "common": ("seed", "fp16", "bf16", "amp"),
+    "dataset": ("train_subset", "valid_subset", "required_batch_size_multiple", "curriculum"),
+    "checkpoint": ("patience", "best_checkpoint_metric", "maximize_best_checkpoint_metric"),
+}
+_HASHED_BYTES = 1 << 20
+
+
+def _values(section: Any) -> dict[str, Any]:
+    if isinstance(section, Namespace):  # holds every flag of the command, not only its own
+        return {}
+    values: Any = OmegaConf.to_container(section, resolve=True, enum_to_str=True)
+    return {name: value for name, value in values.items() if not isinstance(value, dict)}
+
+
+def _model_values(model: Any) -> dict[str, Any]:
+    if not isinstance(model, Namespace):
+        return _values(model)
+    parser = ArgumentParser(add_help=False)
+    ARCH_MODEL_REGISTRY[model.arch].add_args(parser)
+    return {flag.dest: getattr(model, flag.dest, None) for flag in parser._actions}
+
+
+def is_translation(cfg: Any) -> bool:
+    """Whether the task reads a local folder of binarised parallel text."""
+    if cfg.task._name not in ("translation", "deep_translation"):
+        return False
+    return cfg.dataset.dataset_impl in (None, "mmap") and Path(utils.split_paths(cfg.task.data)[0]).is_dir()
+
+
+def _monolingual_fingerprint(cfg: Any) -> str:
+    """The size and the start of the dictionary and of each training file."""
+    digest = hashlib.sha256()
+    for folder in utils.split_paths(getattr(cfg.task, "data", None) or ""):
+        for name in "dict.txt", f"{cfg.dataset.train_subset}.idx", f"{cfg.dataset.train_subset}.bin":
+            if (path := Path(folder, name)).is_file():
+                with path.open("rb") as stream:
+                    digest.update(b"%d" % path.stat().st_size + stream.read(_HASHED_BYTES))
+    return digest.hexdigest()[:16]
+
+
+def settings_of(cfg: Any, ranks: int) -> dict[str, Any]:
+    """Everything that shapes the losses or the stopping point, under the name that a user knows it by."""
+    flags = {"arch": cfg.model._name}
+    flags |= {name: cfg[name]._name for name in ("task", "criterion", "optimizer", "lr_scheduler")}
+    flags |= _model_values(cfg.model)
+    for name in "task", "criterion", "optimizer", "lr_scheduler", "optimization":
+        flags |= _values(cfg[name])
+    flags |= {name: cfg[section][name] for section, names in _CHOSEN.items() for name in names}
+    settings = {dashed(name): value for name, value in flags.items() if name not in _NO_EFFECT}
+    batches = ranks * cfg.optimization.update_freq[-1]
+    settings[TOKENS_PER_UPDATE] = batches * (cfg.dataset.max_tokens or 0)
+    settings["sentences per update"] = batches * (cfg.dataset.batch_size or 0)
+    if is_translation(cfg):
+        data = open_data(cfg.task)
+        settings |= {"--source-lang": data.source_lang, "--target-lang": data.target_lang}
+        settings["the data's fingerprint"] = data.fingerprint()
+    else:
+        settings["the data's fingerprint"] = _monolingual_fingerprint(cfg)
+    return settings
+
+
+def differences(before: dict[str, Any], now: dict[str, Any]) -> dict[str, str]:
+    """For each changed setting, a phrase that says how. Another --arch implies the rest, so it stands alone."""
+
+    def same(name: str) -> bool:
+        if name == TOKENS_PER_UPDATE:  # splitting it over other devices rounds it
+            return math.isclose(before[name], now[name], rel_tol=0.02)
+        return before[name] == now[name]
+
+    def shown(value: Any) -> Any:
+        return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+    changed = [name for name in now if name in before and not same(name)]
+    return {
+        name: f"{name} was {shown(before[name])} and is now {shown(now[name])}"
+        for name in (["--arch"] if "--arch" in changed else changed)
+    }
+
+
+def convert_position(
+    steps: int, before: tuple[int, int], now: tuple[int, int], update_freq: int
+) -> tuple[int, str]:
+    """fairseq saves how many batches each rank has read. `before` and `now` are (ranks, batches an epoch).
+
+    The result is the start of an update, as from anywhere else fairseq miscounts the end of the epoch.
+    """
+    done = steps * before[0] * now[1] // before[1]
+    converted = min(done, now[1] - 1) // (now[0] * update_freq) * update_freq
+    if before[1] == now[1]:
+        repeated = done - converted * now[0]
+        return converted, f"{repeated} batches of this epoch are repeated and none is skipped"
+    return converted, (
+        f"the epoch continues at {converted * now[0] / now[1]:.0%} with other batches, so some of its "
+        "sentences are repeated and others skipped"
+    )

@@ -1,0 +1,51 @@
+"""`--lr-scheduler wind_down`: warm up, hold, then fall to zero just as the updates or the time run out."""
+
+from dataclasses import dataclass, field
+from typing import Any, List  # noqa: UP035  # fairseq recognises only this spelling
+
+from fairseq.dataclass import FairseqDataclass
+from fairseq.optim.lr_scheduler import FairseqLRScheduler
+from omegaconf import II
+
+from fairseq_ext.training.budget import share_spent
+from fairseq_ext.utils.errors import UserError
+
+LONGEST_WARMUP = 0.2  # of the budget; a shorter run than expected must still reach its peak
+
+
+@dataclass
+class WindDownConfig(FairseqDataclass):
+    warmup_updates: int = field(default=4000, metadata={"help": "updates until the peak learning rate"})
+    wind_down_share: float = field(default=0.7, metadata={"help": "share of the budget over which it falls"})
+    lr: List[float] = II("optimization.lr")  # noqa: UP006, RUF009
+    max_update: int = II("optimization.max_update")
+    stop_time_hours: float = II("optimization.stop_time_hours")
+
+
+def check_wind_down(cfg: WindDownConfig) -> None:
+    if cfg.max_update <= 0 and cfg.stop_time_hours <= 0:
+        raise UserError("--lr-scheduler wind_down needs an end; give --max-update or --stop-time-hours")
+    if not 0 < cfg.wind_down_share <= 1:
+        raise UserError(f"--wind-down-share is {cfg.wind_down_share}, but must be above 0 and at most 1")
+
+
+class WindDown(FairseqLRScheduler):
+    def __init__(self, cfg: WindDownConfig, optimizer: Any) -> None:
+        super().__init__(cfg, optimizer)
+        check_wind_down(cfg)
+        self.seconds = 0.0  # of training so far; the trainer keeps it, equal on all ranks
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "seconds": self.seconds}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self.seconds = state_dict.get("seconds", 0.0)
+
+    def step_update(self, num_updates: int) -> float:
+        cfg = self.cfg
+        spent = share_spent(cfg, num_updates, self.seconds)
+        warm = max((num_updates + 1) / max(cfg.warmup_updates, 1), spent / LONGEST_WARMUP)
+        rate = cfg.lr[0] * max(0, min(1, warm, (1 - spent) / cfg.wind_down_share))
+        self.optimizer.set_lr(rate)
+        return rate

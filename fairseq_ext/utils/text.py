@@ -1,0 +1,78 @@
+"""Lines of UTF-8 text, plain or compressed. Only LF ends a line."""
+
+import bz2
+import gzip
+import lzma
+import re
+import zlib
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from fairseq_ext.utils.errors import UserError
+
+MAX_LINE_BYTES = 1_000_000
+OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
+
+# What other tools take for a line end, and so must never reach them inside a line.
+_BREAKS = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+
+
+def open_binary(path: Path) -> IO[bytes]:
+    """Open a file for reading, decompressing it if its suffix says so."""
+    return OPENERS.get(path.suffix, open)(path, "rb")
+
+
+def one_line(text: str) -> str:
+    """Drop the line end and a leading byte-order mark; other line breaks become spaces."""
+    return _BREAKS.sub(" ", text.rstrip("\r\n").lstrip("\ufeff"))
+
+
+def stream_lines(stream: IO[bytes], name: str) -> Iterator[str]:
+    """The lines of an open binary stream; `name` stands in error messages."""
+    for number, raw in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), start=1):
+        if number == 1 and not raw.endswith(b"\n") and b"\r" in raw.rstrip(b"\r"):
+            raise UserError(f"{name} has CR but no LF, and only LF ends a line; save it with LF line ends")
+        if len(raw) > MAX_LINE_BYTES:
+            raise UserError(
+                f"{name}, line {number}: over {MAX_LINE_BYTES:,} bytes; put one sentence on a line"
+            )
+        try:
+            text = raw.decode().rstrip("\r\n")
+        except UnicodeDecodeError:
+            raise UserError(f"{name}, line {number}: not UTF-8; save the file as UTF-8") from None
+        if text.isprintable():  # as nearly every line is
+            yield text
+        elif "\0" in text and (number == 1 or 4 * text.count("\0") >= len(text)):  # crawls have stray ones
+            raise UserError(f"{name}, line {number}: NUL bytes, so not UTF-8 text; save the file as UTF-8")
+        elif raw != BOM_UTF8:  # a byte-order mark with nothing after it is not a line
+            yield one_line(text)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[IO[bytes]]:
+    """`open_binary`, with a missing, unreadable or truncated file reported as the user's to mend."""
+    try:
+        with open_binary(path) as stream:
+            yield stream
+    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        raise UserError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    with reading(path) as stream:
+        yield from stream_lines(stream, str(path))
+
+
+def count_lines(path: Path) -> int:
+    """As many as `read_lines` yields, counted without decoding."""
+    count, ended = 0, True
+    with reading(path) as stream:
+        while block := stream.read(MAX_LINE_BYTES + 1):
+            if len(block) > MAX_LINE_BYTES and b"\n" not in block:
+                return sum(1 for _ in read_lines(path))  # refuses the line, and gives its number
+            count += block.count(b"\n")
+            ended = block.endswith((b"\n", b"\n" + BOM_UTF8)) or block == BOM_UTF8
+    return count + (not ended)

@@ -1,0 +1,1 @@
+"""Jobs that fill a resumable output folder, most of them through fairseq's own commands."""

@@ -1,0 +1,57 @@
+"""A foreign checkpoint and its data folder become one of our checkpoints."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq.models import ARCH_CONFIG_REGISTRY
+from omegaconf import OmegaConf
+
+from fairseq_ext.checkpoints import store
+from fairseq_ext.checkpoints.convert import convert
+from fairseq_ext.checkpoints.loading import load_weights
+from fairseq_ext.checkpoints.store import is_ours
+from fairseq_ext.checkpoints.vocabulary import data_folder, embed_codecs
+from fairseq_ext.corpus.dictionary import read_dictionary
+from fairseq_ext.nn.embedding import FIRST_POSITION
+from fairseq_ext.plugin.loading import build_model, dictionary_of, parse_training_flags
+from fairseq_ext.utils.errors import UserError
+
+_KEPT_TASK_OPTIONS = (
+    "max_source_positions",
+    "max_target_positions",
+    "tokens_per_sample",
+    "sample_break_mode",
+    "add_bos_token",
+)
+
+
+def import_checkpoint(path: Path, data: Path) -> store.Checkpoint:
+    state = store.load(path)
+    if is_ours(state):
+        raise UserError(f"{path} is already a fairseq-ext checkpoint; use it as it is")
+    arch, flags, weights = convert(store.options(state, "model"), state["model"])
+    if arch.endswith("_lm"):
+        task, symbols = ["--task=language_modeling"], [read_dictionary(data / "dict.txt")]
+    else:
+        folder = data_folder(state, data)
+        embed_codecs(state, folder)
+        task = ["--task=deep_translation", "-s", folder.source_lang, "-t", folder.target_lang]
+        symbols = [folder.source_codec.symbols, folder.target_codec.symbols]
+
+    args = parse_training_flags([str(data.absolute()), "--arch", arch, *task])
+    resolved = Namespace(**flags)
+    ARCH_CONFIG_REGISTRY[arch](resolved, imported=True)
+    theirs = store.options(state, "task")
+    vars(args).update(
+        vars(resolved), **{name: theirs[name] for name in _KEPT_TASK_OPTIONS if theirs.get(name)}
+    )
+    for side, limit in ("encoder", "max_source_positions"), ("decoder", "max_target_positions"):
+        if (table := weights.get(f"{side}.embed.positions.weight")) is not None:
+            setattr(args, limit, len(table) - FIRST_POSITION)
+
+    cfg = convert_namespace_to_omegaconf(args)
+    model = build_model(cfg.model, [dictionary_of(each) for each in symbols])
+    load_weights(model, weights, path)
+    state.update(args=None, cfg=OmegaConf.to_container(cfg, resolve=True, enum_to_str=True))
+    return store.for_inference(state, dict(model.state_dict()))

@@ -1,0 +1,99 @@
+"""How well a model predicts held-out data: a translation's target, or a masked LM's hidden tokens."""
+
+import hashlib
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from fairseq import tasks, utils
+from omegaconf import OmegaConf
+
+from fairseq_ext.checkpoints import store, vocabulary
+from fairseq_ext.corpus.dictionary import PAD, read_dictionary
+from fairseq_ext.utils.errors import UserError
+
+TOKENS_PER_BATCH = 2048
+
+
+class Fitness(NamedTuple):
+    loss: float  # bits a token, without label smoothing
+    accuracy: float  # per cent of the tokens
+
+
+def _open_task(state: store.Checkpoint, data: Path, masked: bool) -> Any:
+    """The task that the checkpoint was trained with, on this folder."""
+    record = store.record(state)
+    if masked:
+        found, stored = [read_dictionary(data / "dict.txt")], [record.get("text_codec")]
+    else:
+        folder = vocabulary.data_folder(state, data)
+        found, stored = [folder.source_codec.symbols, folder.target_codec.symbols], record.get("codecs", ())
+    if any(codec and codec["symbols"] != symbols for codec, symbols in zip(stored, found, strict=False)):
+        raise UserError(
+            f"{data} has another vocabulary than the supernet; use the data that it was trained on"
+        )
+    return tasks.setup_task(OmegaConf.create(store.options(state, "task") | {"data": str(data)}))
+
+
+class HeldOut:
+    """The same batches, with the same masks, for every pattern: evenly spaced examples of a split."""
+
+    def __init__(self, state: store.Checkpoint, data: Path, split: str, examples: int) -> None:
+        self.masked = "decoder_pattern" not in store.options(state, "model")
+        self.metric = "accuracy" if self.masked else "loss"
+        task = _open_task(state, data, self.masked)
+        self.dictionaries = [task.source_dictionary, *([] if self.masked else [task.target_dictionary])]
+        try:
+            task.load_dataset(split)
+        except FileNotFoundError:
+            raise UserError(f"{data} has no {split} split; name one that it has with --split") from None
+        dataset = task.dataset(split)
+        indices = np.linspace(0, len(dataset), min(examples, len(dataset)), endpoint=False).astype(np.int64)
+        if task.max_positions():
+            indices, _ = dataset.filter_indices_by_size(indices, task.max_positions())
+        if not len(indices):
+            raise UserError(
+                f"the {split} split of {data} has no example that the model can take; use another"
+            )
+        indices = np.array(sorted(indices, key=dataset.num_tokens))
+        size = max(TOKENS_PER_BATCH, dataset.num_tokens(indices[-1]))
+        self.batches = [
+            dataset.collater([dataset[index] for index in batch])
+            for batch in dataset.batch_by_size(indices, max_tokens=size)
+        ]
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for batch in self.batches:
+            for tokens in batch["net_input"]["src_tokens"], batch["target"]:
+                digest.update(tokens.numpy().tobytes())
+        return digest.hexdigest()[:16]
+
+    def rank(self, fitness: Fitness) -> tuple[float, ...]:
+        """Lower is better. A masked LM goes by its accuracy, with the loss to break ties."""
+        return (-fitness.accuracy, fitness.loss) if self.masked else (fitness.loss,)
+
+    @torch.inference_mode()
+    def measure(self, model: Any) -> Fitness:
+        device = next(model.parameters()).device
+        nats, correct, count = 0.0, 0, 0
+        for batch in self.batches:
+            batch = utils.apply_to_sample(lambda tensor: tensor.to(device), batch)
+            scored = batch["target"] != PAD  # [B, T]
+            targets = batch["target"][scored]  # [N]
+            if self.masked:
+                log_probs = model(**batch["net_input"], masked_tokens=scored)[0].log_softmax(-1)  # [N, V]
+            else:
+                features = model(**batch["net_input"], features_only=True)[0][scored]
+                log_probs = model.get_normalized_probs((model.output_layer(features[None]), None), True)[0]
+            right = log_probs.gather(1, targets[:, None])[:, 0]
+            nats -= right.sum().item()
+            correct += int((right == log_probs.amax(1)).sum())
+            count += len(targets)
+        if not math.isfinite(nats):
+            raise UserError(
+                "the supernet's loss is not finite, so it has diverged; use an earlier checkpoint"
+            )
+        return Fitness(nats / count / math.log(2), 100 * correct / count)

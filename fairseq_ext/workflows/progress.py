@@ -1,0 +1,91 @@
+"""Turns fairseq's output into a progress bar, or without a terminal into a line now and then."""
+
+import contextlib
+import json
+import re
+import sys
+import time
+from typing import Any
+
+from tqdm import tqdm
+
+from fairseq_ext.training.budget import share_spent
+
+_RECORD = re.compile(r"[\d: -]{19} \| (?P<level>\w+) \| (?P<name>\S+) \| (?P<message>.*)")
+_HYPOTHESIS = re.compile(r"H-(?P<index>\d+)\t\S+\t(?P<text>.*)")
+_SECONDS_BETWEEN_LINES = 30
+
+
+class Progress:
+    """Shows only warnings, and what fairseq-ext itself logs."""
+
+    def __init__(self) -> None:
+        self.seen: set[str] = set()  # every rank repeats a warning
+
+    def read(self, line: str) -> None:
+        if record := _RECORD.match(line):
+            if record["name"].startswith("fairseq_ext") or record["level"] != "INFO":
+                if record["message"] not in self.seen:
+                    self.seen.add(record["message"])
+                    tqdm.write(record["message"], sys.stderr)
+            elif record["message"].startswith('{"'):
+                with contextlib.suppress(json.JSONDecodeError):  # ranks may write through each other
+                    self.show(json.loads(record["message"]))
+
+    def show(self, stats: dict[str, Any]) -> None:
+        """One of fairseq's JSON records."""
+
+    def close(self) -> None:
+        """The command has ended."""
+
+
+class DecodingProgress(Progress):
+    def __init__(self, split: str, sentences: int) -> None:
+        super().__init__()
+        self.hypotheses: dict[int, list[str]] = {}  # the pieces of each, by its line's index
+        self.bar = tqdm(desc=f"translating {split}", total=sentences, unit="line", disable=None, leave=False)
+
+    def read(self, line: str) -> None:
+        if hypothesis := _HYPOTHESIS.match(line):
+            self.hypotheses[int(hypothesis["index"])] = [
+                piece for piece in hypothesis["text"].split(" ") if piece
+            ]
+            self.bar.update()
+        elif "samples have invalid sizes" not in line:  # those are translated afterwards, not skipped
+            super().read(line)
+
+    def close(self) -> None:
+        self.bar.close()
+
+
+class TrainingProgress(Progress):
+    def __init__(self, budget: Any, seconds_before: float) -> None:
+        super().__init__()
+        self.budget = budget
+        self.seconds_before = seconds_before
+        self.started: float | None = None
+        self.reported = time.monotonic()
+        self.validation = ""
+        layout = "training {percentage:3.0f}% |{bar}| {elapsed}<{remaining}{postfix}"
+        self.bar = tqdm(total=1.0, bar_format=layout, disable=None, leave=False)
+
+    def show(self, stats: dict[str, Any]) -> None:
+        if "valid_loss" in stats:
+            self.validation = f", validation loss {stats['valid_loss']}"
+        if not {"update", "num_updates", "loss"} <= stats.keys():
+            return
+        now = time.monotonic()
+        self.started = self.started or now
+        seconds = self.seconds_before + now - self.started
+        done = min(
+            share_spent(self.budget, float(stats["num_updates"]), seconds, float(stats["update"])), 1.0
+        )
+        summary = f"update {stats['num_updates']}, loss {stats['loss']}{self.validation}"
+        self.bar.set_postfix_str(summary, refresh=False)
+        self.bar.update(done - self.bar.n)
+        if self.bar.disable and now - self.reported > _SECONDS_BETWEEN_LINES:
+            self.reported = now
+            print(f"training {done:.0%}: {summary}", file=sys.stderr)
+
+    def close(self) -> None:
+        self.bar.close()

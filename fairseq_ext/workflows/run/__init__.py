@@ -1,0 +1,1 @@
+"""`fairseq-ext run`: train a translation or language model, then score it."""

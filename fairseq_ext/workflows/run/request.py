@@ -1,0 +1,45 @@
+"""What a user asks of `run`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairseq_ext.utils.defaults import Decoding
+
+BEST_PER_MINUTE, BEST_RATE = "delight_transformer_tiny", 5e-3  # by docs/study.md
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    data: Path
+    out: Path
+    arch: str = "dlcl_transformer_tiny"
+    minutes: float | None = None
+    tokens_per_update: int | None = None
+    grow_by: int | None = None
+    devices: int | None = None
+    fp16: bool = False
+    bf16: bool = False
+    average_last: int | None = None
+    average_best: int | None = None
+    beam: int = Decoding.beam
+    lenpen: float = Decoding.lenpen
+    protocols: Sequence[str] = ()
+    dry_run: bool = False
+    train_flags: Sequence[str] = ()
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.out / "checkpoints"
+
+    @property
+    def model(self) -> Path:
+        return self.out / "model.pt"
+
+    @property
+    def results(self) -> Path:
+        return self.out / "results.json"
+
+    @property
+    def last_checkpoint(self) -> Path:
+        return self.checkpoints / "checkpoint_last.pt"

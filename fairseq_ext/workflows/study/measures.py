@@ -1,0 +1,135 @@
+"""What a study finds. `measure` gives the content of study.json, from which the table and plots are made."""
+
+import json
+import logging
+import math
+import statistics
+import time
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from scipy import stats
+from trials import Budget, Entry, Trial
+
+from fairseq_ext.api import load
+from fairseq_ext.checkpoints import store
+from fairseq_ext.corpus.folder import DataFolder
+from fairseq_ext.inspection.summary import summarize
+from fairseq_ext.nn.costs import Lengths
+from fairseq_ext.plugin.loading import load_model
+from fairseq_ext.scoring import score
+from fairseq_ext.utils.text import read_lines
+
+logger = logging.getLogger("fairseq_ext.study")
+METRICS = ("bleu", "chrf")
+LEVEL = 0.05
+TIMED_LINES, TIMED_ROUNDS = 500, 3
+
+
+def _run(trial: Trial) -> dict[str, Any]:
+    if trial.diverged:
+        return {"seed": trial.seed, "diverged": True}
+    results = json.loads(trial.request.results.read_bytes())
+    state = store.load(trial.request.last_checkpoint)
+    seconds = state["extra_state"]["previous_training_time"]
+    if not torch.cuda.is_available():  # time spent waiting for a busy core is no cost of the system's
+        seconds = min(seconds, store.record(state)["training"]["cpu_seconds"])
+    return {
+        "seed": trial.seed,
+        "diverged": False,
+        **{name: results[name] for name in (*METRICS, "updates", "bleu_signature", "chrf_signature")},
+        "minutes": seconds / 60,
+        "loss": trial.loss,
+        "curve": sorted(trial.losses.items()),
+    }
+
+
+def seed_test(ours: list[float], theirs: list[float], everyone: list[list[float]]) -> float:
+    """The p of a t-test on two means. Few seeds say little of one system's spread, so all systems' is pooled."""
+    groups = [group for group in everyone if len(group) > 1]
+    freedom = sum(len(group) - 1 for group in groups)
+    gap = abs(statistics.fmean(ours) - statistics.fmean(theirs))
+    if not (freedom and gap):
+        return 1.0
+    variance = sum(statistics.variance(group) * (len(group) - 1) for group in groups) / freedom
+    error = math.sqrt(variance * (1 / len(ours) + 1 / len(theirs)))
+    return float(2 * stats.t.sf(gap / error, freedom)) if error else 0.0
+
+
+def verdict(ours: list[float], theirs: list[float], p_value: float) -> str:
+    """A difference counts if it is significant, and each of our runs lies on one side of all of theirs."""
+    if p_value >= LEVEL:
+        return "unclear"
+    return "better" if min(ours) > max(theirs) else "worse" if max(ours) < min(theirs) else "unclear"
+
+
+def _paired(ours: Entry, theirs: Entry, data: DataFolder, systems: dict[str, Any]) -> dict[str, Any] | None:
+    """Could the choice of test lines explain the difference, for any seed? Could the choice of seeds?"""
+    if any(trial.diverged for trial in (*ours.seeds, *theirs.seeds)):
+        return None
+    split, tests = data.test_splits[0], []
+    for pair in zip(ours.seeds, theirs.seeds, strict=True):
+        lines, baseline = (list(read_lines(each.folder / f"{split}.hyp.{data.target_lang}")) for each in pair)
+        tests.append(score(lines, data.references(split), data.target_lang, baseline=baseline).to_json())
+    found = {}
+    for name in METRICS:
+        scores = [test[name] for test in tests]
+        others, p_values = ([test[f"{name}_baseline"][key] for test in tests] for key in ("score", "p_value"))
+        of_seeds = seed_test(scores, others, [values(system, name) for system in systems.values()])
+        found[name] = {
+            "difference": statistics.fmean(scores) - statistics.fmean(others),
+            "p_lines": p_values,
+            "p_seeds": of_seeds,
+            "verdict": verdict(scores, others, max(*p_values, of_seeds)),
+        }
+    return found
+
+
+def _decoding_speeds(trials: dict[str, Trial], data: DataFolder) -> dict[str, float]:
+    """Lines a second. The systems take turns, so that a slow spell of the machine falls on all of them."""
+    sources = data.sources(data.test_splits[0])
+    lines = sources[:: max(len(sources) // TIMED_LINES, 1)][:TIMED_LINES]
+    speeds: dict[str, list[float]] = {name: [] for name in trials}
+    for _ in range(TIMED_ROUNDS):
+        for name, trial in trials.items():
+            translator = load(trial.request.model)
+            translator.translate(lines[:8])
+            started = time.perf_counter()
+            translator.translate(lines)
+            speeds[name].append(len(lines) / (time.perf_counter() - started))
+    return {name: statistics.median(each) for name, each in speeds.items()}
+
+
+def _size(trial: Trial) -> dict[str, int]:
+    path = trial.request.model
+    summary = summarize(load_model(store.load(path), path), Lengths())
+    return {"parameters": summary.parameters, "macs": summary.macs}
+
+
+def measure(entries: dict[str, Entry], data: DataFolder, budget: Budget) -> dict[str, Any]:
+    sound = {name: each for name, entry in entries.items() for each in entry.seeds[::-1] if not each.diverged}
+    logger.info("timing the decoders; leave the machine alone")
+    speeds = _decoding_speeds(sound, data)
+    logger.info("testing the differences")
+    systems = {}
+    for name, entry in entries.items():
+        system = entry.seeds[0].system
+        systems[name] = {
+            "arch": system.arch,
+            "flags": system.flags,
+            "rate": entry.seeds[0].rate,
+            "tuning": {f"{each.rate:g}": None if each.diverged else each.loss for each in entry.tuning},
+            "runs": [_run(trial) for trial in entry.seeds],
+            "against": system.against,
+            **({**_size(sound[name]), "lines_per_second": speeds[name]} if name in sound else {}),
+        }
+    for name, found in systems.items():
+        against = found["against"]
+        found["paired"] = _paired(entries[name], entries[against], data, systems) if against else None
+    return {"budget": asdict(budget), "systems": systems}
+
+
+def values(system: dict[str, Any], key: str) -> list[float]:
+    """Over the seeds that did not diverge."""
+    return [run[key] for run in system["runs"] if not run["diverged"]]

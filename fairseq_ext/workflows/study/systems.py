@@ -1,0 +1,97 @@
+"""The systems of a study, read from a file such as systems.ini."""
+
+import configparser
+import math
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.text import read_lines
+
+KEYS = ("arch", "flags", "rates", "like", "against")
+MOST_LINES = 10_000
+_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")  # it names a folder, on any file system
+_STUDY_FLAGS = (
+    "--seed",
+    "--lr",
+    "--max-update",
+    "--max-epoch",
+    "--stop-time-hours",
+    "--patience",
+    "--log-format",
+    "--disable-validation",
+    "--valid-subset",
+)
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    arch: str
+    flags: tuple[str, ...]
+    rates: tuple[float, ...]
+    tuned: str  # the system whose validation loss chooses the rate: itself, or the one that it is like
+    against: str | None
+
+
+def check_flags(flags: tuple[str, ...], where: str) -> None:
+    for flag in flags:
+        if (name := flag.partition("=")[0]) in _STUDY_FLAGS:
+            raise UserError(f"{where}: the study sets seeds, rates, budget, validation and logs; drop {name}")
+
+
+def _system(section: configparser.SectionProxy, above: dict[str, System], where: str) -> System:
+    name = section.name
+    if not _NAME.fullmatch(name):
+        raise UserError(f"{where}: name a system with up to 64 small letters, digits, _ . and -")
+    if unknown := sorted(section.keys() - set(KEYS)):
+        raise UserError(f"{where}: there is no key {unknown[0]!r}; the keys are {', '.join(KEYS)}")
+    for key in "like", "against":
+        if key in section and section[key] not in above:
+            raise UserError(f"{where}: {key} = {section[key]} is not a system above it; name one")
+    try:
+        flags = tuple(shlex.split(section.get("flags", "")))
+        rates = tuple(dict.fromkeys(map(float, section.get("rates", "").split())))
+    except ValueError as error:
+        raise UserError(f"{where}: {error}; write flags as in a shell, and rates as in 0.001 0.002") from None
+    check_flags(flags, where)
+    if like := above.get(section.get("like", "")):
+        if rates:
+            raise UserError(f"{where}: it takes the rate of {like.name}; drop rates or like")
+        arch, against = section.get("arch", like.arch), section.get("against", like.name)
+        return System(name, arch, like.flags + flags, like.rates, like.tuned, against)
+    if not section.get("arch") or not rates or not all(0 < rate < math.inf for rate in rates):
+        raise UserError(f"{where}: give an arch and rates above 0, or like")
+    return System(name, section["arch"], flags, rates, name, section.get("against", next(iter(above), None)))
+
+
+def read_systems(path: Path) -> dict[str, System]:
+    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#",), default_section="")
+    lines = []
+    for line in read_lines(path):
+        lines.append(line.replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
+        if len(lines) > MOST_LINES:
+            raise UserError(f"{path} has over {MOST_LINES:,} lines; name a list of systems like systems.ini")
+    try:
+        parser.read_file(lines, str(path))
+    except configparser.Error as error:
+        raise UserError(f"{str(error)[:300]}; see systems.ini for the format") from None
+    systems: dict[str, System] = {}
+    for name in parser.sections():
+        systems[name] = _system(parser[name], systems, f"{path}, [{name}]")
+    if not systems:
+        raise UserError(f"{path} lists no system; see systems.ini for the format")
+    return systems
+
+
+def choose(systems: dict[str, System], names: list[str]) -> dict[str, System]:
+    """These systems, and those that they are measured against or take their rate from."""
+    if unknown := [name for name in names if name not in systems]:
+        raise UserError(f"--only {unknown[0]} is not listed; choose from {', '.join(systems)}")
+    wanted: set[str | None] = set(names)
+    for system in reversed(systems.values()):
+        if system.name in wanted:
+            wanted |= {system.tuned, system.against}
+    return {name: system for name, system in systems.items() if name in wanted}
