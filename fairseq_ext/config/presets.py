@@ -33,7 +33,9 @@ def _size(width: int, ffn: int, heads: int) -> Preset:
     return {"encoder_embed_dim": width, "encoder_ffn_embed_dim": ffn, **_both(attention_heads=heads)}
 
 
-_PRE_NORM = _each("{side}_normalize_before", lambda s, side: s[f"{side}_connection"] != "deepnorm")
+_PRE_NORM = _each(
+    "{side}_normalize_before", lambda s, side: s[f"{side}_connection"] not in ("deepnorm", "admin")
+)
 # `{side}_block` is the layer that --{side}-layers repeats; a language model's has its x removed.
 _BASE: Preset = {
     "encoder_block": "sf",
@@ -77,6 +79,9 @@ _DLCL_AUTHORS = {
 
 _SDT = _BASE | {"encoder_connection": "dlcl"}
 _DEEPNORM = _BASE | _both(connection="deepnorm")
+_RELATIVE = _both(positions="relative")
+_ODE = _DLCL | _RELATIVE | _INNER_DROPOUT | {"encoder_ode": "rk2"}
+_ADMIN = _BASE | _both(connection="admin")
 _SANDWICH = _BASE | {"encoder_sandwich_coefficient": lambda s: s["encoder_layers"] // 3}
 _SANDWICH_LM = _BASE | {"decoder_sandwich_coefficient": lambda s: s["decoder_layers"] * 3 // 8}
 _MACARON = _BASE | {"encoder_block": "fsf", "decoder_block": "fsxf"} | _both(ffn_scale=0.5)
@@ -162,6 +167,15 @@ TRANSLATION: Registry[Preset] = Registry(
         "dlcl_transformer_tiny": _DLCL | _TINY,
         "sdt_transformer": _SDT | _INNER_DROPOUT | {"encoder_layers": 48, "encoder_history_block_size": 6},
         "sdt_transformer_tiny": _SDT | _TINY | {"encoder_layers": 12, "encoder_history_block_size": 3},
+        "sdt_transformer_relative": _SDT
+        | _RELATIVE
+        | _INNER_DROPOUT
+        | {"encoder_layers": 48, "encoder_history_block_size": 6},
+        "ode_transformer": _ODE,
+        "ode_transformer_big": _ODE | _size(1024, 4096, 16) | {"encoder_layers": 12, "dropout": 0.3},
+        "ode_transformer_tiny": _DLCL | _RELATIVE | _TINY | {"encoder_ode": "rk2", "encoder_layers": 4},
+        "admin_transformer": _ADMIN | {"encoder_layers": 60, "decoder_layers": 12, "admin_init": "profile"},
+        "admin_transformer_tiny": _ADMIN | _TINY | {"share_decoder_input_output_embed": False},
         "deepnorm_transformer": _DEEPNORM,
         # DeepNorm starts close to the identity, so a tied output would at first predict its own input.
         "deepnorm_transformer_tiny": _DEEPNORM | _TINY | {"share_decoder_input_output_embed": False},

@@ -31,6 +31,18 @@ def refuse_unused_flags(given: set[str], args: Namespace, sides: tuple[str, ...]
                 dextra,
                 f"a d in --{side}-pattern",
             ),
+            (["qk_norm_gain"], args.qk_norm, "--qk-norm"),
+            *(
+                (
+                    [name],
+                    getattr(args, f"{side}_connection") == connection,
+                    f"--{side}-connection {connection}",
+                )
+                for name, connection in (
+                    ("admin_init", "admin"),
+                    ("attention_residual_blocks", "attention_residual"),
+                )
+            ),
             ([f"{side}_candidates"], OPEN in pattern, f"a {OPEN} in --{side}-pattern"),
             ([f"{side}_kernel_size"], "c" in pattern or OPEN in pattern, f"a c in --{side}-pattern"),
             (
@@ -42,6 +54,10 @@ def refuse_unused_flags(given: set[str], args: Namespace, sides: tuple[str, ...]
         for names, present, need in parts:
             used.update(names if present else ())
             needs = dict.fromkeys(names, need) | needs
+    for side in sides:
+        kind = getattr(args, f"{side}_positions")
+        if getattr(args, f"{side}_learned_pos") and kind in ("sinusoidal", "rotary"):
+            raise UserError(f"--{side}-learned-pos contradicts --{side}-positions {kind}; drop one")
     if unused := sorted(given & needs.keys() - used):
         raise UserError(f"{dashed(unused[0])} does nothing without {needs[unused[0]]}; add that or drop it")
 
@@ -65,6 +81,12 @@ def warn_of_unused_flags(given: set[str], args: Namespace, sides: tuple[str, ...
         headed = {"s", "c", OPEN} if flags.get("light_cross_attention") else {"s", "c", OPEN, "x"}
         parts += [
             (f"{side}_learned_pos", flags.get("token_positional_embeddings", True), "positions"),
+            (
+                f"{side}_positions",
+                flags.get("token_positional_embeddings", True)
+                or flags[f"{side}_positions"] not in ("sinusoidal", "learned"),
+                "positions",
+            ),
             (f"{side}_final_norm", flags[f"{side}_normalize_before"], f"--{side}-normalize-before"),
             (f"{side}_attention_heads", headed & set(flags[f"{side}_pattern"]), f"an s in --{side}-pattern"),
             (f"{side}_history_type", flags[f"{side}_connection"] == "dlcl", f"--{side}-connection dlcl"),

@@ -63,6 +63,10 @@ def _obstacles(half: Any, side: str) -> Iterator[str]:
         yield f"the {side}'s sublayer order {format_layers(config.layers):.60} (it only repeats {layer})"
     if config.positions not in ("sinusoidal", "learned"):
         yield f"{config.positions} positions"
+    if config.qk_norm:
+        yield "QK-norm"
+    if config.ode != "none":
+        yield "Runge-Kutta steps"
     if config.norm_type != "ln":
         yield f"the {config.norm_type} norm"
     if "x" in letters and config.light_cross_attention:

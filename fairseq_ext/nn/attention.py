@@ -12,6 +12,7 @@ from fairseq_ext.nn.context import Context
 from fairseq_ext.nn.dextra import DExTra
 from fairseq_ext.nn.dropout import Dropout
 from fairseq_ext.nn.linear import Linear
+from fairseq_ext.nn.norms import QkNorm
 from fairseq_ext.nn.positions import Positions
 
 SHORT_QUERY = 16
@@ -53,6 +54,7 @@ class SelfAttention(Branch):
         causal: bool = False,
         unit: DExTra | None = None,
         positions: type[Positions] = Positions,
+        qk_norm: QkNorm | None = None,
     ) -> None:
         super().__init__()
         self.heads = heads
@@ -63,14 +65,15 @@ class SelfAttention(Branch):
         self.positions = positions(self.inner_dim // heads)
         self.dropout = Dropout(dropout)
         self.out = Linear(self.inner_dim, dim)
-        self.changes_qk = positions.rotate is not Positions.rotate
+        self.qk_norm = qk_norm
+        self.changes_qk = qk_norm is not None or positions.rotate is not Positions.rotate
 
     def _project(self, x: Tensor, cache: Cache | None) -> tuple[Tensor, ...]:
         """[B, T, d] -> queries [B, heads, T, c], and keys and values [B, heads, keys, c]"""
         qkv = self.qkv(x).unflatten(-1, (3, self.heads, -1))  # [B, T, 3, heads, c]
         if self.changes_qk:
             qk, v = qkv.split((2, 1), dim=2)
-            qk = self.positions.rotate(qk, cache)
+            qk = self.positions.rotate(qk if self.qk_norm is None else self.qk_norm(qk), cache)
             if cache is None:
                 return tuple(part.transpose(1, 2) for part in (*qk.unbind(2), v.squeeze(2)))
             qkv = torch.cat([qk, v], dim=2)
@@ -82,6 +85,8 @@ class SelfAttention(Branch):
     def forward(self, x: Tensor, context: Context | None = None) -> Tensor:
         context = context or Context()
         q, k, v = self._project(x if self.unit is None else self.unit(x), context.cache)
+        if self.qk_norm is not None:
+            q = self.qk_norm.scale(q)
         bias, causal = context.bias, self.causal and context.cache is None
         if (logits := self.positions.logits(q, context.cache)) is not None:
             mask = _causal_bias(q, k) if causal else bias
@@ -96,10 +101,18 @@ class CrossAttention(Branch):
     """Attention to `context.memory`. The `light` form is DeLighT's: one head of half the width."""
 
     def __init__(
-        self, dim: int, memory_dim: int, heads: int, dropout: float = 0.0, *, light: bool = False
+        self,
+        dim: int,
+        memory_dim: int,
+        heads: int,
+        dropout: float = 0.0,
+        *,
+        light: bool = False,
+        qk_norm: QkNorm | None = None,
     ) -> None:
         super().__init__()
         self.heads = 1 if light else heads
+        self.qk_norm = qk_norm
         self.inner_dim = dim // 2 if light else dim
         # The usual form is initialised as if q, k and v were one matrix.
         self.q = Linear(dim, self.inner_dim, gain=1.0 if light else math.sqrt(1 / 2))
@@ -113,11 +126,17 @@ class CrossAttention(Branch):
         """[B, S, memory_dim] -> [B, S, 2, heads, c]"""
         if memory is None:
             raise ValueError("cross-attention needs the encoder's output as its memory")
-        return self.kv(memory).unflatten(-1, (2, self.heads, -1))
+        kv = self.kv(memory).unflatten(-1, (2, self.heads, -1))
+        if self.qk_norm is None:
+            return kv
+        k, v = kv.unbind(2)
+        return torch.stack([self.qk_norm(k), v], dim=2)
 
     def forward(self, x: Tensor, context: Context | None = None) -> Tensor:
         context = context or Context()
         q = self.q(x).unflatten(-1, (self.heads, -1)).transpose(1, 2)
+        if self.qk_norm is not None:
+            q = self.qk_norm.scale(self.qk_norm(q))
         if context.cache is None:
             k, v = (part.transpose(1, 2) for part in self._project(context.memory).unbind(2))
         else:

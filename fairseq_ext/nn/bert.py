@@ -100,5 +100,4 @@ def initialise(model: nn.Module, std: float) -> None:
             nn.init.trunc_normal_(module.weight, std=std, a=-2 * std, b=2 * std)
     for stack in (module for module in model.modules() if isinstance(module, Stack)):
         for sublayer in (module for module in stack.modules() if isinstance(module, Sublayer)):
-            for weight in sublayer.branch.value_weights():
-                weight.mul_(stack.connection.init_gain)
+            sublayer.scale_initial_weights(stack.config, stack.connection)

@@ -57,7 +57,30 @@ class StackConfig:
     normalize_before: bool = option(True, "pre-norm; without it, post-norm", flag="{side}_normalize_before")
     final_norm: bool = option(True, "end a pre-norm stack with a norm", flag="{side}_final_norm")
     norm_type: str = option("ln", "the stack's norms: ln or rms")
-    positions: str = option("sinusoidal", "sinusoidal or learned", flag="{side}_positions")
+    positions: str = option("sinusoidal", "sinusoidal, learned, relative or rotary", flag="{side}_positions")
+    qk_norm: bool = option(False, "attend by a learned gain times the cosine of query and key")
+    qk_norm_gain: float = option(
+        12.32, "that gain at the start; the paper takes log2(L^2 - L) for length L", rule=POSITIVE
+    )
+    branch_init: str = option(
+        "xavier",
+        "each sublayer's output matrix at the start: xavier, scaled or zero",
+        rule=one_of(("xavier", "scaled", "zero")),
+    )
+    ode: str = option(
+        "none",
+        "run each layer as a Runge-Kutta step: none, rk2 or rk4",
+        flag="{side}_ode",
+        rule=one_of(("none", "rk2", "rk4")),
+    )
+    admin_init: str = option(
+        "closed_form",
+        "Admin's skip weights: closed_form, or profile on the first batch",
+        rule=one_of(("closed_form", "profile")),
+    )
+    attention_residual_blocks: int = option(
+        8, "blocks of sublayers that attention residuals mix", rule=POSITIVE
+    )
     embed_dim: int = option(512, "model width", flag="{side}_embed_dim", rule=POSITIVE)
     ffn_embed_dim: int = option(2048, "inner width of f", flag="{side}_ffn_embed_dim", rule=POSITIVE)
     ffn_scale: float = option(1.0, "factor on the output of f", flag="{side}_ffn_scale", rule=POSITIVE)

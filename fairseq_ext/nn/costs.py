@@ -12,11 +12,13 @@ from torch import nn
 from fairseq_ext.nn.attention import CrossAttention, SelfAttention
 from fairseq_ext.nn.convolution import DynamicConvolution
 from fairseq_ext.nn.dextra import DExTra
+from fairseq_ext.nn.norms import QkNorm
+from fairseq_ext.nn.positions import Positions
 from fairseq_ext.nn.sublayers import Sublayer
 from fairseq_ext.nn.supernet import Choice
 from fairseq_ext.utils.options import POSITIVE, option
 
-FREE = (nn.LayerNorm, nn.RMSNorm, nn.PReLU, nn.Embedding)
+FREE = (QkNorm, Positions, nn.LayerNorm, nn.RMSNorm, nn.PReLU, nn.Embedding)
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,11 @@ def depth(module: nn.Module) -> int:
     """Learnable layers in sequence."""
     own = sum(each.dim() > 1 and name != "bias" for name, each in module.named_parameters(recurse=False))
     return own + sum(map(depth, module.children()))
+
+
+@depth.register
+def _(module: Positions) -> int:
+    return 0
 
 
 @depth.register

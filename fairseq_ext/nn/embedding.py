@@ -14,7 +14,7 @@ from fairseq_ext.nn.dropout import Dropout, SentenceDropout
 from fairseq_ext.nn.linear import Linear
 from fairseq_ext.nn.norms import build_norm
 from fairseq_ext.nn.positions import positions_of
-from fairseq_ext.utils.defaults import PAD
+from fairseq_ext.utils.defaults import EOS, PAD
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.options import check_options
 
@@ -107,8 +107,14 @@ class Embedding(nn.Module):
         self.register_buffer("sinusoids", sinusoids(rows, dim), persistent=False)
         self.norm = build_norm(stack.norm_type, dim) if config.layernorm_embedding else nn.Identity()
 
-    def forward(self, tokens: Tensor, position: int | Tensor | None = None) -> Tensor:
-        """[B, T] -> [B, T, d]. In a decoding step all tokens stand at one `position`, counted from 0."""
+    def forward(
+        self, tokens: Tensor, position: int | Tensor | None = None, cutoff: Tensor | None = None
+    ) -> Tensor:
+        """[B, T] -> [B, T, d]. In a decoding step all tokens stand at one `position`, counted from 0.
+
+        `cutoff` [B, 1] is each row's chance that a token's embedding is zeroed, as in SimCut. The end symbol,
+        which also starts the decoder's input, is spared.
+        """
         scale = self.config.scale_embedding
         if isinstance(self.table, AdaptiveTable) and self.unit is not None:
             x = self.table(tokens, scale_bands=scale)
@@ -116,6 +122,9 @@ class Embedding(nn.Module):
             x = self.table(tokens) * (math.sqrt(self.table.embedding_dim) if scale else 1.0)
         if self.unit is not None:
             x = self.unit(self.table_dropout(x))
+        if cutoff is not None:
+            zeroed = (torch.rand(tokens.shape, device=tokens.device) < cutoff) & (tokens != EOS)
+            x = x.masked_fill(zeroed[..., None], 0)
         if self.adds_positions:
             x = x + self._encode_positions(tokens, position)
         return self.dropout(self.norm(x))

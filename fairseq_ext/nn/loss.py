@@ -21,11 +21,26 @@ def _shares(smoothing: float, vocabulary: int) -> tuple[float, float]:
     return 1 - smoothing - uniform, uniform
 
 
-def plain_loss(features: Tensor, weight: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
-    extra, uniform = _shares(smoothing, len(weight))
-    log_probs = F.log_softmax(F.linear(features, weight), dim=-1, dtype=torch.float32)
+def chunk_rows(features: Tensor) -> int:
+    return _CPU_ROWS if features.is_cpu else _GPU_ROWS
+
+
+def takes_gradients_early(features: Tensor) -> bool:
+    """Half-precision gradients must wait for the loss scale, so there the backward pass recomputes the logits."""
+    full_precision = features.dtype == torch.float32 and not torch.is_autocast_enabled(features.device.type)
+    return full_precision and torch.is_grad_enabled()
+
+
+def smoothed_loss(log_probs: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+    extra, uniform = _shares(smoothing, log_probs.size(1))
     nll = -log_probs.gather(1, targets[:, None]).sum()
     return extra * nll - uniform * log_probs.sum(), nll
+
+
+def plain_loss(features: Tensor, weight: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+    return smoothed_loss(
+        F.log_softmax(F.linear(features, weight), dim=-1, dtype=torch.float32), targets, smoothing
+    )
 
 
 class _LossWithGradients(torch.autograd.Function):
@@ -69,11 +84,9 @@ def fused_label_smoothed_loss(
     features: Tensor, weight: Tensor, targets: Tensor, smoothing: float
 ) -> tuple[Tensor, Tensor]:
     """Features [N, d], weight [V, d], targets [N] -> summed loss and summed negative log-likelihood."""
-    rows = _CPU_ROWS if features.is_cpu else _GPU_ROWS
-    full_precision = features.dtype == torch.float32 and not torch.is_autocast_enabled(features.device.type)
-    if full_precision and torch.is_grad_enabled():
+    rows = chunk_rows(features)
+    if takes_gradients_early(features):
         return _LossWithGradients.apply(features, weight, targets, smoothing, rows)
-    # Half-precision gradients must wait for the loss scale, so here the backward pass recomputes the logits.
     chunks = [
         checkpoint(plain_loss, x, weight, target, smoothing, use_reentrant=False, preserve_rng_state=False)
         for x, target in zip(features.split(rows), targets.split(rows), strict=True)

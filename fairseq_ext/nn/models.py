@@ -28,11 +28,11 @@ class Encoder(nn.Module):
         self.embed = embed
         self.stack = stack
 
-    def encode(self, tokens: Tensor) -> Memory:
+    def encode(self, tokens: Tensor, cutoff: Tensor | None = None) -> Memory:
         """[B, S], padded on either side"""
         pads = tokens == PAD
         padding = pads if pads.any() else None  # attention is faster without a mask
-        x = self.stack(self.embed(tokens), padding)
+        x = self.stack(self.embed(tokens, cutoff=cutoff), padding)
         return Memory(list(x.unbind()) if x.dim() == 4 else [x], padding)
 
     def forward(self, tokens: Tensor) -> Any:
@@ -60,10 +60,11 @@ class Decoder(nn.Module):
         memory: Memory | None = None,
         cache: Cache | None = None,
         alignments: list[Tensor] | None = None,
+        cutoff: Tensor | None = None,
     ) -> Tensor:
         """[B, T], padded on the right -> features [B, T, table width]. With a cache, T counts hypotheses."""
         states, padding = memory or ((), None)
-        x = self.embed(tokens, None if cache is None else cache.position)
+        x = self.embed(tokens, None if cache is None else cache.position, cutoff)
         return self.narrow(
             self.stack(x, memory=states, memory_padding=padding, cache=cache, alignments=alignments)
         )

@@ -40,3 +40,35 @@ def register_norm(name: str, build: Callable[[int], nn.Module]) -> None:
 
 def build_norm(name: str, dim: int) -> nn.Module:
     return NORMS.choose(name, "--norm-type")(dim)
+
+
+class _UnitLength(torch.autograd.Function):
+    """x / |x| along the last axis. By hand, as autograd takes twice as many passes over memory."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        inverse = torch.linalg.vector_norm(x, dim=-1, keepdim=True).clamp_min_(1e-4).reciprocal_().to(x.dtype)
+        ctx.save_for_backward(unit := x * inverse, inverse)
+        return unit
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        unit, inverse = ctx.saved_tensors
+        along = (grad * unit).sum(-1, keepdim=True).to(grad.dtype)
+        return torch.addcmul(grad, unit, along, value=-1).mul_(inverse)
+
+
+class QkNorm(nn.Module):
+    """logit = gain * cos(q, k), with one learned gain (Henry et al. 2020)."""
+
+    def __init__(self, gain: float) -> None:
+        super().__init__()
+        self.gain = nn.Parameter(torch.tensor([gain]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Queries or keys [..., c], at unit length."""
+        return _UnitLength.apply(x)
+
+    def scale(self, q: Tensor) -> Tensor:
+        """Attention divides by the root of c, which this undoes."""
+        return q * (self.gain * q.size(-1) ** 0.5).to(q.dtype)

@@ -1,9 +1,13 @@
 """The position encodings by name, for `--encoder-positions` and `--decoder-positions`."""
 
+import math
+
+import torch
 from torch import Tensor, nn
 
 from fairseq_ext.nn.cache import Cache
 from fairseq_ext.nn.config import StackConfig
+from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.registry import Registry
 
 
@@ -31,8 +35,61 @@ class Learned(Positions):
     absolute = "learned"
 
 
+class Relative(Positions):
+    """logit[i, j] gains q_i . A[clip(j - i)] / sqrt(c), with one table A for all heads (Shaw et al. 2018).
+
+    As in the deep encoders' code, values get no table and the sinusoids stay.
+    """
+
+    REACH = 8
+
+    def __init__(self, head_dim: int) -> None:
+        super().__init__(head_dim)
+        self.table = nn.Parameter(nn.init.xavier_uniform_(torch.empty(2 * self.REACH + 1, head_dim)))
+
+    def logits(self, q: Tensor, cache: Cache | None) -> Tensor:
+        if cache is None:
+            places = torch.arange(q.size(2), device=q.device)
+            distances = places - places[:, None]  # [T, keys]
+        else:
+            distances = cache.distances(q.device)  # [keys]
+        rows = distances.clamp(-self.REACH, self.REACH) + self.REACH
+        by_distance = q @ (self.table.T * q.size(3) ** -0.5)  # [B, heads, T, 17]
+        return by_distance.gather(3, rows.expand(*q.shape[:3], -1))
+
+
+class Rotary(Positions):
+    """At position p, channels 2r and 2r + 1 of each head turn by p * 10000^(-2r / c) (Su et al. 2021).
+
+    Logits depend on distances alone, so padding on the left needs no correction.
+    """
+
+    absolute = None
+
+    def __init__(self, head_dim: int) -> None:
+        super().__init__(head_dim)
+        if head_dim % 2:
+            raise UserError(
+                f"rotary positions turn pairs of channels, and a head has {head_dim}; change the heads"
+            )
+
+    def rotate(self, qk: Tensor, cache: Cache | None) -> Tensor:
+        _, length, _, _, dim = qk.shape
+        # In float32 whatever the model's type, as bfloat16 cannot count past 256.
+        frequencies = torch.exp(torch.arange(0, dim, 2, device=qk.device) * (-math.log(10000) / dim))
+        places = torch.arange(length, device=qk.device)[:, None] if cache is None else cache.position
+        angles = (places * frequencies).view(-1, 1, 1, dim // 2)
+        cos, sin, pairs = angles.cos(), angles.sin(), qk.float().unflatten(-1, (-1, 2))
+        if torch.compiler.is_compiling():  # compilers have no complex numbers
+            first, second = pairs.unbind(-1)
+            turned = torch.stack([first * cos - second * sin, first * sin + second * cos], dim=-1)
+        else:  # one pass over memory
+            turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.complex(cos, sin))
+        return turned.flatten(-2).to(qk.dtype)
+
+
 POSITIONS: Registry[type[Positions]] = Registry(
-    "position encoding", {"sinusoidal": Positions, "learned": Learned}
+    "position encoding", {"sinusoidal": Positions, "learned": Learned, "relative": Relative, "rotary": Rotary}
 )
 
 

@@ -14,7 +14,7 @@ from fairseq_ext.nn.convolution import DynamicConvolution
 from fairseq_ext.nn.dextra import DExTra, block_scale, default_max_groups
 from fairseq_ext.nn.dropout import Dropout
 from fairseq_ext.nn.feed_forward import FeedForward
-from fairseq_ext.nn.norms import build_norm
+from fairseq_ext.nn.norms import QkNorm, build_norm
 from fairseq_ext.nn.positions import positions_of
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.registry import Registry
@@ -29,6 +29,10 @@ def _heads(config: StackConfig) -> int:
     return config.attention_heads
 
 
+def _qk_norm(config: StackConfig) -> QkNorm | None:
+    return QkNorm(config.qk_norm_gain) if config.qk_norm else None
+
+
 def _self_attention(config: StackConfig, ordinal: int) -> Branch:
     return SelfAttention(
         config.embed_dim,
@@ -36,6 +40,7 @@ def _self_attention(config: StackConfig, ordinal: int) -> Branch:
         config.attention_dropout,
         causal=config.causal,
         positions=positions_of(config),
+        qk_norm=_qk_norm(config),
     )
 
 
@@ -46,7 +51,14 @@ def _cross_attention(config: StackConfig, ordinal: int) -> Branch:
         )
     light = config.light_cross_attention
     heads = 1 if light else _heads(config)
-    return CrossAttention(config.embed_dim, config.memory_dim, heads, config.attention_dropout, light=light)
+    return CrossAttention(
+        config.embed_dim,
+        config.memory_dim,
+        heads,
+        config.attention_dropout,
+        light=light,
+        qk_norm=_qk_norm(config),
+    )
 
 
 def _feed_forward(config: StackConfig, ordinal: int) -> Branch:
@@ -82,7 +94,13 @@ def _delight_attention(config: StackConfig, ordinal: int) -> Branch:
         define=delight.define_iclr,
     )
     return SelfAttention(
-        dim, 1, config.attention_dropout, causal=config.causal, unit=unit, positions=positions_of(config)
+        dim,
+        1,
+        config.attention_dropout,
+        causal=config.causal,
+        unit=unit,
+        positions=positions_of(config),
+        qk_norm=_qk_norm(config),
     )
 
 
@@ -121,10 +139,17 @@ class Sublayer(nn.Module):
         self.branch_scale = config.ffn_scale if letter == "f" else 1.0
         self.norm = build_norm(config.norm_type, config.embed_dim)
         self.branch = SUBLAYERS[letter].build(config, ordinal)
-        for weight in self.branch.value_weights():
-            weight.detach().mul_(connection.init_gain)
+        self.scale_initial_weights(config, connection)
         own_rate = config.ffn_dropout if letter == "f" else None
         self.dropout = Dropout(config.dropout if own_rate is None else own_rate)
+
+    def scale_initial_weights(self, config: StackConfig, connection: Connection) -> None:
+        """`scaled` is GPT-2's rule: 1 over the root of the number of sublayers."""
+        weights = [weight.detach() for weight in self.branch.value_weights()]
+        for weight in weights:
+            weight.mul_(connection.init_gain)
+        if weights and config.branch_init != "xavier":
+            weights[-1].mul_(0 if config.branch_init == "zero" else len("".join(config.layers)) ** -0.5)
 
     @property
     def active(self) -> "Sublayer":

@@ -11,7 +11,7 @@ from fairseq_ext.ordering.matrices import Weights
 from fairseq_ext.utils.errors import UserError
 
 # Those whose state has one value for each weight.
-MOVABLE_OPTIMIZERS = ("adam", "fused_adam", "adamax", "adagrad", "adadelta", "nag", "sgd")
+MOVABLE_OPTIMIZERS = ("adam", "fused_adam", "fused_muon", "adamax", "adagrad", "adadelta", "nag", "sgd")
 
 
 def immovable_state(cfg: Mapping[str, Any]) -> str | None:
@@ -52,7 +52,7 @@ def moments(model: nn.Module, optimizer_state: Mapping[str, Any]) -> list[Weight
     states = [optimizer_state["state"].get(index, {}) for index in indices]
     keys = {key for state in states for key, value in state.items() if torch.is_tensor(value) and value.dim()}
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    # A parameter that never had a gradient has no state. No part of a stack is such, so a stand-in will do.
+    # Muon's matrices have no second moment, and an unused parameter no state: these get empty stand-ins.
     absent = [parameter.detach().to("meta") for parameter in trained]
     return [
         by_name(model, [state.get(key, blank) for state, blank in zip(states, absent, strict=False)])

@@ -1,33 +1,109 @@
 """`--criterion fused_label_smoothed_cross_entropy`: fairseq's loss without the tokens x vocabulary matrix."""
 
-from typing import Any
+import math
+from dataclasses import dataclass, field
+from typing import Any, Optional
 
+import torch
+from fairseq import metrics
 from fairseq.criterions.label_smoothed_cross_entropy import (
     LabelSmoothedCrossEntropyCriterion,
+    LabelSmoothedCrossEntropyCriterionConfig,
 )
+from fairseq.dataclass import ChoiceEnum
 from torch import Tensor
 
-from fairseq_ext.nn import fused_label_smoothed_loss
+from fairseq_ext.nn import Decoder, fused_label_smoothed_loss
+from fairseq_ext.nn.consistency import PAPERS_WEIGHT, fused_consistency_loss
+from fairseq_ext.utils.errors import UserError
+
+Consistency: Any = ChoiceEnum(["none", *PAPERS_WEIGHT])
+
+
+@dataclass
+class FusedLossConfig(LabelSmoothedCrossEntropyCriterionConfig):
+    consistency: Consistency = field(
+        default="none", metadata={"help": "make two passes over each batch agree"}
+    )
+    consistency_weight: Optional[float] = field(  # noqa: UP045  # fairseq recognises only this spelling
+        default=None, metadata={"help": "alpha (default: rdrop 5, simcut 3)"}
+    )
+    simcut_rate: float = field(default=0.05, metadata={"help": "share of the tokens that simcut zeroes"})
 
 
 class FusedLabelSmoothedCrossEntropy(LabelSmoothedCrossEntropyCriterion):
+    def __init__(
+        self,
+        task: Any,
+        sentence_avg: bool,
+        label_smoothing: float,
+        ignore_prefix_size: int = 0,
+        report_accuracy: bool = False,
+        consistency: str = FusedLossConfig.consistency,
+        consistency_weight: float | None = None,
+        simcut_rate: float = FusedLossConfig.simcut_rate,
+    ) -> None:
+        super().__init__(task, sentence_avg, label_smoothing, ignore_prefix_size, report_accuracy)
+        self.consistency, self.simcut_rate = str(consistency), simcut_rate
+        self.alpha = (
+            PAPERS_WEIGHT.get(self.consistency, 0.0) if consistency_weight is None else consistency_weight
+        )
+        if consistency_weight is not None and self.consistency == "none":
+            raise UserError("--consistency-weight does nothing without --consistency; add that or drop it")
+        if simcut_rate != FusedLossConfig.simcut_rate and self.consistency != "simcut":
+            raise UserError("--simcut-rate does nothing without --consistency simcut; add that or drop it")
+        if not (0 <= self.alpha < math.inf and 0 <= simcut_rate < 1):
+            raise UserError(
+                "--consistency-weight must be 0 or more, and --simcut-rate at least 0 and below 1"
+            )
+        if report_accuracy and self.consistency != "none":
+            raise UserError(
+                "--report-accuracy needs all logits at once, which --consistency never holds; drop one"
+            )
+
     def forward(
         self, model: Any, sample: dict[str, Any], reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, Any]]:
         projection = getattr(model.decoder, "output_projection", None)
+        two_passes = self.consistency != "none" and model.training
+        if two_passes and (projection is None or not isinstance(model.decoder, Decoder)):
+            raise UserError(
+                "--consistency needs an architecture of fairseq-ext without an adaptive softmax; drop it"
+            )
         if projection is None or projection.bias is not None or self.report_accuracy or not reduce:
             return super().forward(model, sample, reduce)  # these need every logit
+        if getattr(model, "find_unused_parameters", False) and not two_passes:
+            return super().forward(model, sample, reduce)  # DDP would take a stock projection for unused
 
-        if getattr(model, "find_unused_parameters", False):  # DDP would count the projection among them
-            return super().forward(model, sample, reduce)
-
-        features = model(**sample["net_input"], features_only=True)[0]
         targets = sample["target"].clone()
         targets[:, : self.ignore_prefix_size] = self.padding_idx
         real = (targets.flatten() != self.padding_idx).nonzero()[:, 0]
-        loss, nll = fused_label_smoothed_loss(
-            features.flatten(0, 1).index_select(0, real), projection.weight, targets.flatten()[real], self.eps
-        )
+        words = targets.flatten()[real]
+        if two_passes:
+            features = self._twice(model, sample["net_input"]).index_select(1, real)
+            objective, loss, nll, kl = fused_consistency_loss(
+                features, projection.weight, words, self.consistency, self.alpha, self.eps
+            )
+            sums = {"loss": loss, "nll_loss": nll, "kl": kl}
+        else:
+            features = model(**sample["net_input"], features_only=True)[0].flatten(0, 1).index_select(0, real)
+            objective, nll = fused_label_smoothed_loss(features, projection.weight, words, self.eps)
+            sums = {"loss": objective.detach(), "nll_loss": nll}
         sample_size = len(targets) if self.sentence_avg else sample["ntokens"]
         counts = {"ntokens": sample["ntokens"], "nsentences": len(targets), "sample_size": sample_size}
-        return loss, sample_size, {"loss": loss.detach(), "nll_loss": nll, **counts}
+        return objective, sample_size, sums | counts
+
+    def _twice(self, model: Any, inputs: dict[str, Tensor]) -> Tensor:
+        """Features [2, B * T, d], from one doubled batch, as DDP allows one forward pass for each backward pass."""
+        doubled = {name: torch.cat([value, value]) for name, value in inputs.items()}
+        if self.consistency == "simcut":
+            rates = torch.tensor([0.0, self.simcut_rate], device=inputs["src_tokens"].device)
+            doubled["cutoff"] = rates.repeat_interleave(len(inputs["src_tokens"]))[:, None]
+        return model(**doubled, features_only=True)[0].flatten(0, 1).unflatten(0, (2, -1))
+
+    @classmethod
+    def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
+        super().reduce_metrics(logging_outputs)
+        if any("kl" in log for log in logging_outputs):
+            kl, tokens = (sum(log.get(name, 0) for log in logging_outputs) for name in ("kl", "ntokens"))
+            metrics.log_scalar("kl", kl / tokens / math.log(2), tokens, round=3)

@@ -20,8 +20,10 @@ class DeepEncoder(Encoder, FairseqEncoder):
         super().__init__(embed, stack)
         self.dictionary = dictionary
 
-    def forward(self, src_tokens: Tensor, src_lengths: Tensor | None = None, **_: Any) -> EncoderOut:
-        states, padding = self.encode(src_tokens)
+    def forward(
+        self, src_tokens: Tensor, src_lengths: Tensor | None = None, cutoff: Tensor | None = None, **_: Any
+    ) -> EncoderOut:
+        states, padding = self.encode(src_tokens, cutoff)
         return {
             "encoder_out": [state.transpose(0, 1) for state in states],
             "encoder_padding_mask": [] if padding is None else [padding],
@@ -59,19 +61,21 @@ class DeepDecoder(Decoder, FairseqIncrementalDecoder):
         encoder_out: EncoderOut | None,
         cache: Cache | None = None,
         alignments: list[Tensor] | None = None,
+        cutoff: Tensor | None = None,
     ) -> Tensor:
         """[B, T] -> [B, T, table width]. With a cache that has advanced, T counts hypotheses."""
         memory = None
         if encoder_out:
             states = [state.transpose(0, 1) for state in encoder_out["encoder_out"]]
             memory = Memory(states, next(iter(encoder_out["encoder_padding_mask"]), None))
-        return self.decode(tokens, memory, cache, alignments)
+        return self.decode(tokens, memory, cache, alignments, cutoff)
 
     def extract_features(
         self,
         prev_output_tokens: Tensor,
         encoder_out: EncoderOut | None = None,
         incremental_state: dict[str, Any] | None = None,
+        cutoff: Tensor | None = None,
         **_: Any,
     ) -> tuple[Tensor, dict[str, Any]]:
         cache = None
@@ -81,7 +85,7 @@ class DeepDecoder(Decoder, FairseqIncrementalDecoder):
             self.set_incremental_state(incremental_state, "cache", cache)
             cache.advance(prev_output_tokens, self.dtype)
         alignments: list[Tensor] | None = [] if self.need_alignment else None
-        x = self.features(prev_output_tokens, encoder_out, cache, alignments)
+        x = self.features(prev_output_tokens, encoder_out, cache, alignments, cutoff)
         return x, {"attn": [alignments[-1].float()] if alignments else None}
 
     def output_layer(self, features: Tensor, **_: Any) -> Tensor:
@@ -93,9 +97,10 @@ class DeepDecoder(Decoder, FairseqIncrementalDecoder):
         encoder_out: EncoderOut | None = None,
         incremental_state: dict[str, Any] | None = None,
         features_only: bool = False,
+        cutoff: Tensor | None = None,
         **_: Any,
     ) -> tuple[Tensor, dict[str, Any]]:
-        x, extra = self.extract_features(prev_output_tokens, encoder_out, incremental_state)
+        x, extra = self.extract_features(prev_output_tokens, encoder_out, incremental_state, cutoff)
         if self.training and self.adaptive_softmax is not None:  # a batch may not reach its rare bands
             x = with_zero_gradients(x, self.adaptive_softmax.parameters())
         elif self.training and features_only and torch.distributed.is_initialized():

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterionConfig
 from fairseq.optim.adam import FairseqAdamConfig
 
 from fairseq_ext.compat.registries import register, register_architecture
@@ -17,11 +16,12 @@ from fairseq_ext.plugin.bert.detection import DetectionConfig, ReplacedTokenDete
 from fairseq_ext.plugin.bert.finetuning import GlueConfig, GlueTask
 from fairseq_ext.plugin.bert.model import MaskedLanguageModel, resolve_bert
 from fairseq_ext.plugin.bert.pretraining import DeepMaskedLmConfig, DeepMaskedLmTask
-from fairseq_ext.plugin.criterion import FusedLabelSmoothedCrossEntropy
+from fairseq_ext.plugin.criterion import FusedLabelSmoothedCrossEntropy, FusedLossConfig
 from fairseq_ext.plugin.models import DeepLanguageModel, DeepTransformer
 from fairseq_ext.plugin.task import DeepTranslationConfig, DeepTranslationTask
 from fairseq_ext.training.adam import FusedAdam
 from fairseq_ext.training.bert_adam import BertAdam, BertAdamConfig
+from fairseq_ext.training.muon import FusedMuon, FusedMuonConfig
 from fairseq_ext.training.schedule import WindDown, WindDownConfig
 from fairseq_ext.utils.extensions import load_installed
 
@@ -37,10 +37,11 @@ COMPONENTS: list[tuple[str, str, type, type | None]] = [
         "criterion",
         "fused_label_smoothed_cross_entropy",
         FusedLabelSmoothedCrossEntropy,
-        LabelSmoothedCrossEntropyCriterionConfig,
+        FusedLossConfig,
     ),
     ("criterion", RTD, ReplacedTokenDetection, DetectionConfig),
     ("optimizer", "fused_adam", FusedAdam, FairseqAdamConfig),
+    ("optimizer", "fused_muon", FusedMuon, FusedMuonConfig),
     ("optimizer", "bert_adam", BertAdam, BertAdamConfig),
     ("lr_scheduler", "wind_down", WindDown, WindDownConfig),
 ]

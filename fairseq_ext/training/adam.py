@@ -9,7 +9,7 @@ from fairseq.optim.adam import Adam, FairseqAdam, FairseqAdamConfig
 from torch import Tensor
 
 
-class _TorchAdam(torch.optim.AdamW):
+class TorchAdam(torch.optim.AdamW):
     supports_flat_params = True
 
     def step(self, closure: Any = None) -> Any:
@@ -34,7 +34,7 @@ class FusedAdam(FairseqAdam):
         super().__init__(cfg, params)
         plain = self._optimizer
         if isinstance(plain, Adam) and all(parameter.dtype == torch.float32 for parameter in self.params):
-            self._optimizer = _TorchAdam(list(self.params), fused=True, **self.optimizer_config)
+            self._optimizer = TorchAdam(list(self.params), fused=True, **self.optimizer_config)
 
     def _grads(self) -> list[Tensor]:
         return [parameter.grad for parameter in self.params if parameter.grad is not None]

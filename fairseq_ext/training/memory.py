@@ -1,4 +1,4 @@
-"""Runs out of memory in the first minute, or not at all."""
+"""Tries the largest batches before the first update, so that a lack of memory shows at once."""
 
 import contextlib
 import dataclasses
@@ -59,8 +59,7 @@ def hardest_batches(dataset: Any, batches: Sequence[Any]) -> list[Any]:
 
 
 @contextlib.contextmanager
-def _every_layer(model: torch.nn.Module) -> Iterator[None]:
-    """Sooner or later LayerDrop drops nothing."""
+def without_layerdrop(model: torch.nn.Module) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         for part in model.modules():
             if isinstance(part, Stack):
@@ -80,7 +79,7 @@ def try_hardest_batches(trainer: Any, epoch_itr: Any) -> None:
     model, optimizer, dataset = trainer.model, trainer.optimizer, epoch_itr.dataset
     moments = 0 if optimizer.optimizer.state else 2 * sum(p.numel() for p in optimizer.params)
     reserve = torch.empty(moments, device=trainer.device)
-    with _every_layer(model), getattr(model, "no_sync", contextlib.nullcontext)():
+    with without_layerdrop(model), getattr(model, "no_sync", contextlib.nullcontext)():
         for batch in hardest_batches(dataset, epoch_itr.frozen_batches):
             sample, _ = trainer._prepare_sample(epoch_itr.collate_fn([dataset[index] for index in batch]))
             trainer.task.train_step(

@@ -21,7 +21,7 @@ from fairseq_ext.checkpoints import store
 from fairseq_ext.checkpoints.vocabulary import embed_codecs
 from fairseq_ext.config.flags import ReportingConfig, read
 from fairseq_ext.nn.models import Model
-from fairseq_ext.training import memory, precision, resume, supernet
+from fairseq_ext.training import admin, memory, muon, precision, resume, supernet
 from fairseq_ext.training.data import open_data
 from fairseq_ext.training.divergence import LossWatch, diverged, warn_of_stock_post_norm
 from fairseq_ext.training.growth import Growth
@@ -75,6 +75,7 @@ class DeepTrainer(Trainer):
         self.termination = Termination()
         self.cpu_seconds = 0.0  # of this rank's updates, without any wait for a busy core
         self.epoch_itr: Any = None
+        self.loaded_weights = False
         self.position: dict[str, Any] | None = None  # in the data, after this process's last update
         self.resumed_from: tuple[dict[str, Any], tuple[int, int]] | None = None  # a position and its layout
         self.stock_layerdrop = any(isinstance(part, LayerDropModuleList) for part in model.modules())
@@ -85,6 +86,11 @@ class DeepTrainer(Trainer):
         self.growth = Growth(self)  # last, as the lines above must see the full depth
         if self.is_data_parallel_master:
             remove_drafts(Path(self.cfg.checkpoint.save_dir))
+
+    def _build_optimizer(self) -> None:
+        if self.cfg.optimizer._name == "fused_muon":
+            muon.mark_matrices(self.get_model())  # each time, as the model may have grown
+        super()._build_optimizer()
 
     def get_train_iterator(self, *args: Any, **kwargs: Any) -> Any:
         self.epoch_itr = super().get_train_iterator(*args, **kwargs)
@@ -103,6 +109,8 @@ class DeepTrainer(Trainer):
         if self.position is None and self.epoch_itr is not None:
             with memory.advising(self.cfg), self.growth.at_full_depth():
                 memory.try_hardest_batches(self, self.epoch_itr)
+            if not self.loaded_weights:
+                admin.profile(self)
             self.termination.listen()
         self._stop_if_terminated()
         self.validation.reset()
@@ -255,7 +263,7 @@ class DeepTrainer(Trainer):
             store.save(utils.move_to_cpu(state), Path(filename))
 
     def load_checkpoint(self, filename: str, reset_optimizer: bool = False, *args: Any, **kwargs: Any) -> Any:
-        found = Path(filename).is_file()
+        found = self.loaded_weights = Path(filename).is_file()
         if 0 < self.count_ranks(found) < self.data_parallel_world_size:  # fairseq would hang
             raise UserError(
                 f"only some ranks see {filename}; keep it on a file system that all machines share"

@@ -1,6 +1,8 @@
 """The connections by name, for `--encoder-connection` and `--decoder-connection`."""
 
+from fairseq_ext.nn.connections.admin import Admin
 from fairseq_ext.nn.connections.aggregation import DenseResidual, LayerFusion, TransparentAttention
+from fairseq_ext.nn.connections.attention_residual import AttentionResidual
 from fairseq_ext.nn.connections.base import Connection
 from fairseq_ext.nn.connections.dlcl import Dlcl
 from fairseq_ext.nn.connections.residual import DeepNorm, Residual
@@ -15,6 +17,8 @@ CONNECTIONS: Registry[type[Connection]] = Registry(
         "dense": DenseResidual,
         "fusion": LayerFusion,
         "transparent": TransparentAttention,
+        "admin": Admin,
+        "attention_residual": AttentionResidual,
     },
 )
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.context import Context
+from fairseq_ext.utils.errors import UserError
 
 # Called with y_0 (the embedding), then each layer's output y_1 ... y_L; returns the next layer's input.
 Reader = Callable[[Tensor], Tensor]
@@ -61,11 +62,16 @@ class Connection(nn.Module):
     init_gain = 1.0  # on every branch's value weights, at initialisation
     prunable = False  # whether layers can be removed after training
     growable = False  # whether layers can be added during training
+    takes_ode_steps = False  # whether it obeys --encoder-ode
     calls = 1  # how often `step` runs each layer, for counting MACs
 
     def __init__(self, config: StackConfig) -> None:
         super().__init__()
         self.depth = len(config.layers)
+        if config.ode != "none" and not self.takes_ode_steps:
+            raise UserError(
+                f"--{config.side}-ode needs --{config.side}-connection residual or dlcl; change or drop one"
+            )
 
     def begin(self) -> Reader:
         """The reader for one forward pass. State that belongs to the pass lives in it, never on the module."""

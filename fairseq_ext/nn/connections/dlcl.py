@@ -16,17 +16,18 @@ from torch import Tensor, nn
 from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.connections.base import Connection, Reader
 from fairseq_ext.nn.connections.history import PlainHistory, ScalarHistory
+from fairseq_ext.nn.connections.ode import OdeConnection
 from fairseq_ext.nn.dropout import Dropout
 from fairseq_ext.nn.norms import build_norm
 from fairseq_ext.utils.errors import UserError
 
 
-class Dlcl(Connection):
+class Dlcl(OdeConnection):
     growable = True
     visible: Tensor  # [blocks + 1, blocks + 1, 1], True where row l reads source k
 
     def __init__(self, config: StackConfig) -> None:
-        super().__init__(config)
+        super().__init__(config, config.dlcl.history_block_size if config.dlcl.history_norm else None)
         dlcl, dim = config.dlcl, config.embed_dim
         ends = [*range(0, self.depth, dlcl.history_block_size), self.depth]  # the last block may be shorter
         self.rows = {layer: row for row, layer in enumerate(ends)}  # of the outputs that are mixed
@@ -65,6 +66,7 @@ class Dlcl(Connection):
 
     def inherit(self, other: Connection) -> None:
         assert isinstance(other, Dlcl)
+        super().inherit(other)
         rows = min(len(self.rows), len(other.rows))
         self.weight.detach()[:rows, :rows] = other.weight.detach()[:rows, :rows]
         self.norms[:rows].load_state_dict(other.norms[:rows].state_dict())

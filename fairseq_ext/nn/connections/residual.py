@@ -1,11 +1,11 @@
 """Connections in which a layer reads only the one below it."""
 
 from fairseq_ext.nn.config import StackConfig
-from fairseq_ext.nn.connections.base import Connection
+from fairseq_ext.nn.connections.ode import OdeConnection
 from fairseq_ext.utils.errors import UserError
 
 
-class Residual(Connection):
+class Residual(OdeConnection):
     prunable = growable = True
 
 
@@ -16,6 +16,7 @@ class DeepNorm(Residual):
     """
 
     growable = False  # alpha and beta belong to one depth
+    takes_ode_steps = False
 
     def __init__(self, config: StackConfig) -> None:
         super().__init__(config)
