@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--baseline", type=Path, metavar="FILE", help="another system's translations, for a paired bootstrap"
     )
+    parser.add_argument("--lowercase", action="store_true", help="ignore case in every score")
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
 
 
@@ -43,5 +44,7 @@ def run(args: argparse.Namespace) -> None:
     paths = [args.hypotheses, *args.ref, *filter(None, [args.baseline])]
     hypotheses, *references = read_aligned(paths)
     baseline = references.pop() if args.baseline else None
-    scores = score(hypotheses, references, args.target_lang, args.protocol, baseline=baseline)
+    scores = score(
+        hypotheses, references, args.target_lang, args.protocol, baseline=baseline, lowercase=args.lowercase
+    )
     print(json.dumps(scores.to_json(), indent=2) if args.json else scores.describe())

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from sacrebleu.metrics import BLEU, CHRF
@@ -11,7 +11,7 @@ from sacrebleu.metrics.base import Metric
 from fairseq_ext.corpus.languages import base_language
 from fairseq_ext.scoring.languages import tokenizer_for
 from fairseq_ext.scoring.protocols import PROTOCOLS
-from fairseq_ext.scoring.symptoms import warn_of_symptoms
+from fairseq_ext.scoring.symptoms import warn_of_missing_capitals, warn_of_symptoms
 from fairseq_ext.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -53,6 +53,7 @@ class Scores:
     sacrebleu: Measure
     sacrebleu_chrf: Measure
     protocols: Mapping[str, Measure]
+    lowercase: bool = False
 
     @property
     def bleu(self) -> float:
@@ -73,6 +74,8 @@ class Scores:
         """One labelled line for each score."""
         rows = {"sacreBLEU": self.sacrebleu, "chrF": self.sacrebleu_chrf}
         rows |= {f"{name} BLEU": measure for name, measure in self.protocols.items()}
+        if self.lowercase:
+            rows = {f"{label} (uncased)": measure for label, measure in rows.items()}
         width = max(map(len, rows))
         return "\n".join(f"{label:<{width}} {measure.describe()}" for label, measure in rows.items())
 
@@ -107,11 +110,13 @@ def score(
     protocols: Sequence[str] = (),
     *,
     baseline: Sequence[str] | None = None,
+    lowercase: bool = False,
 ) -> Scores:
     """Score raw, detokenised translations.
 
     `references` holds whole translations of the test set, each with one line for each hypothesis.
     With `baseline`, another system's lines, every score gets a paired bootstrap test against it.
+    With `lowercase`, every score ignores case.
     """
     if not references:
         raise UserError("there is no reference to score against; give at least one")
@@ -127,6 +132,10 @@ def score(
     tokenizer = tokenizer_for(language)
     for name, lines in texts.items():
         warn_of_symptoms(lines, name, language)
+    if not lowercase:
+        warn_of_missing_capitals(hypotheses, "the hypotheses", references)
+        if baseline is not None:
+            warn_of_missing_capitals(baseline, "the baseline", references)
     if baseline is not None and len(baseline) < FEW_LINES:
         logger.warning("warning: a bootstrap over fewer than %d lines gives unreliable p-values", FEW_LINES)
 
@@ -140,20 +149,24 @@ def score(
         value, signature, comparison = _compare(metric, system, list(map(rewrite, baseline)))
         return Measure(value, label + signature, comparison)
 
+    chosen = {name: PROTOCOLS[name] for name in protocols}
+    if lowercase:
+        chosen = {name: replace(protocol, lowercase=True) for name, protocol in chosen.items()}
     # `force` silences sacreBLEU's advice on tokenised text, which names a parameter that users cannot reach.
     return Scores(
-        sacrebleu=measure(BLEU, tokenize=tokenizer, force=True),
-        sacrebleu_chrf=measure(CHRF),
+        sacrebleu=measure(BLEU, lowercase=lowercase, tokenize=tokenizer, force=True),
+        sacrebleu_chrf=measure(CHRF, lowercase=lowercase),
         protocols={
             name: measure(
                 BLEU,
-                PROTOCOLS[name].rewriter(language),
+                protocol.rewriter(language),
                 f"protocol:{name}|lang:{base_language(language)}|",
-                lowercase=PROTOCOLS[name].lowercase,
+                lowercase=protocol.lowercase,
                 tokenize="none",
                 smooth_method="none",  # as in Moses's multi-bleu.perl
                 force=True,
             )
-            for name in dict.fromkeys(protocols)
+            for name, protocol in chosen.items()
         },
+        lowercase=lowercase,
     )

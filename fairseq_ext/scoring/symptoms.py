@@ -10,12 +10,14 @@ from fairseq_ext.scoring.languages import SEGMENTERS
 
 logger = logging.getLogger(__name__)
 
+CASED_SHARE = 0.25  # text counts as cased when more than this share of its lines have a capital
+
 
 class Symptom(NamedTuple):
     pattern: str
     share: float  # warn when more than this share of the lines match
     finding: str
-    mend: str
+    fix: str
 
 
 # Latin and Cyrillic letters before a combining mark, Hangul vowels as jamo, and kana's voicing marks.
@@ -36,9 +38,25 @@ _UNSEGMENTED = Symptom(
 
 def warn_of_symptoms(lines: Sequence[str], name: str, language: str) -> None:
     symptoms = _SYMPTOMS if base_language(language) in SEGMENTERS else (*_SYMPTOMS, _UNSEGMENTED)
-    for pattern, share, finding, mend in symptoms:
+    for pattern, share, finding, fix in symptoms:
         search = re.compile(pattern).search
         found = [number for number, line in enumerate(lines, start=1) if search(line)]
         if len(found) > share * len(lines):
             where = f"{len(found):,} of {len(lines):,} lines of {name} (first: line {found[0]})"
-            logger.warning("warning: %s in %s; %s", finding, where, mend)
+            logger.warning("warning: %s in %s; %s", finding, where, fix)
+
+
+def _cased_share(lines: Sequence[str]) -> float:
+    return sum(line != line.lower() for line in lines) / len(lines)
+
+
+def warn_of_missing_capitals(lines: Sequence[str], name: str, references: Sequence[Sequence[str]]) -> None:
+    """Lower-cased output loses much of its score against cased references, and the reverse."""
+    ours, theirs = _cased_share(lines), max(map(_cased_share, references))
+    if min(ours, theirs) == 0 and max(ours, theirs) > CASED_SHARE:
+        lacking, having = ("the references", name) if ours else (name, "the references")
+        logger.warning(
+            "warning: there are capitals in %s but none in %s; add --lowercase to ignore case",
+            having,
+            lacking,
+        )
