@@ -5,9 +5,9 @@ from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
 from fairseq_ext.inspection import charts
-from fairseq_ext.inspection.markup import tag
+from fairseq_ext.inspection.markup import separate_ids, tag
 from fairseq_ext.inspection.summary import Spectrum, StackSummary, Summary
-from fairseq_ext.nn import SUBLAYERS
+from fairseq_ext.nn.supernet import pattern_letters
 
 
 def _figures(summary: Summary) -> Element:
@@ -38,10 +38,10 @@ def _blocks(stacks: dict[str, StackSummary]) -> Iterator[Element]:
             "span",
             tag("b", letter, style=f"background: {charts.colour(letter)}"),
             " ",
-            kind.name,
+            charts.sublayer_name(letter),
             class_="key",
         )
-        for letter, kind in SUBLAYERS.items()
+        for letter in pattern_letters()
         if any(letter in block.sublayers for block in blocks)
     ]
     most = max(block.parameters for block in blocks)
@@ -67,7 +67,7 @@ def _spectra(stacks: dict[str, StackSummary]) -> Iterator[Element]:
     cards = []
     for side, stack in stacks.items():
         kinds: dict[str, list[Spectrum]] = {}
-        for spectrum in sorted(stack.spectra, key=lambda each: list(SUBLAYERS).index(each.kind[0])):
+        for spectrum in sorted(stack.spectra, key=lambda each: pattern_letters().index(each.kind[0])):
             kinds.setdefault(spectrum.kind, []).append(spectrum)
         layers = sum(bool(block.sublayers) for block in stack.blocks)
         if panels := [charts.alphas(spectra, layers) for spectra in kinds.values()]:
@@ -89,4 +89,5 @@ def render(summary: Summary, name: str | None = None) -> str:
     )
     sections = [section for draw in (_blocks, _connections, _spectra) for section in draw(summary.stacks)]
     body = tag("body", tag("h1", summary.arch), tag("p", history), _figures(summary), *sections)
+    separate_ids(body)
     return "<!doctype html>\n" + tostring(tag("html", head, body, lang="en"), "unicode", method="html") + "\n"
