@@ -14,6 +14,16 @@ from fairseq_ext.corpus.grammar import sentence_pairs
 ROOT = Path(__file__).resolve().parents[1]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not (config.getoption("--slow") or "slow" in config.getoption("markexpr")):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
 @pytest.fixture(scope="session")
 def corpora():
     """The folder of real corpora, which is not part of the repository."""
@@ -49,6 +59,21 @@ def cli(capfd):
         return Outcome(status, *capfd.readouterr())
 
     return call
+
+
+@pytest.fixture
+def warned(caplog):
+    """Whether one of our warnings so far holds all these facts: flags, numbers and names, not phrases."""
+
+    def search(*facts):
+        ours = [
+            each
+            for each in caplog.records
+            if each.name.startswith("fairseq_ext") and each.levelname == "WARNING"
+        ]
+        return any(all(str(fact) in each.getMessage() for fact in facts) for each in ours)
+
+    return search
 
 
 @pytest.fixture(autouse=True)

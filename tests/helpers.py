@@ -20,15 +20,18 @@ NO_DROPOUT = "--dropout 0 --attention-dropout 0 --activation-dropout 0 --ffn-dro
 SMALL = "--encoder-embed-dim 32 --encoder-ffn-embed-dim 48 --encoder-attention-heads 2 --decoder-attention-heads 2"
 
 
-def resolved(flags):
-    """The model flags of a fairseq-train command, resolved; quicker than fairseq's whole parser."""
+def parsed(flags):
+    """The model flags of a fairseq-train command; quicker than fairseq's whole parser."""
     words = shlex.split(flags)
-    arch = words[words.index("--arch") + 1]
     parser = ArgumentParser(allow_abbrev=False)
     parser.add_argument("--arch")
-    ARCH_MODEL_REGISTRY[arch].add_args(parser)
-    args = parser.parse_args(words)
-    ARCH_CONFIG_REGISTRY[arch](args)
+    ARCH_MODEL_REGISTRY[words[words.index("--arch") + 1]].add_args(parser)
+    return parser.parse_args(words)
+
+
+def resolved(flags):
+    args = parsed(flags)
+    ARCH_CONFIG_REGISTRY[args.arch](args)
     return args
 
 

@@ -5,11 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.helpers import SMALL, train
 
 FOLDER = Path(__file__).parents[1] / "experiments" / "benchmarks"
 
 
+@pytest.mark.slow
 def test_it_prints_a_table(toy_data):
     data = [f"--{name}={toy_data}" for name in ("small", "large", "trained")]
     command = [sys.executable, FOLDER / "speed.py", *data, "--smoke", "--cases", "memory"]
@@ -20,6 +23,7 @@ def test_it_prints_a_table(toy_data):
     assert rows[2][3] == "1.00"
 
 
+@pytest.mark.slow
 def test_every_decoder_is_given_the_same_work(toy_data, tmp_path):
     systems = runpy.run_path(str(FOLDER / "systems.py"))
     checkpoint = train(toy_data, tmp_path, "--arch transformer --encoder-layers 1 --decoder-layers 1")

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import fairseq_ext
-from fairseq_ext.compat import install as environment
+from fairseq_ext.compat import install
 from fairseq_ext.config import presets
 from fairseq_ext.workflows.commands import script
 from tests.helpers import train
@@ -55,7 +55,7 @@ def test_user_dir_may_name_this_package_or_a_copy(toy_data, tmp_path, place):
 
 
 def test_setup_keeps_an_installed_fairseq_and_reports(cli, monkeypatch):
-    monkeypatch.setattr(environment, "_require_build_tools", lambda: pytest.fail("tried to install"))
+    monkeypatch.setattr(install, "_require_build_tools", lambda: pytest.fail("tried to install"))
     outcome = cli("setup")
     assert outcome.status == 0
     assert "fairseq     0.12.2" in outcome.out

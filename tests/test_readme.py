@@ -65,6 +65,7 @@ def test_no_command_is_left_out():
     assert len(COMMANDS) == len(SMOKE)
 
 
+@pytest.mark.slow
 def test_the_demo_learns(tmp_path, venv):
     (tmp_path / "scripts").mkdir()
     demo = tmp_path / "scripts" / "demo.sh"  # so that the output does not land in the clone
@@ -84,6 +85,7 @@ def test_the_tests_run(venv):
     assert "2 passed" in readme("scripts/test.sh", ROOT, VENV=venv)
 
 
+@pytest.mark.slow
 def test_from_raw_files_to_translations(toy_data, tmp_path):
     shutil.copytree(toy_data.parent / "text", tmp_path, dirs_exist_ok=True)
     (tmp_path / "new.en").write_text("The dog sleeps.\n\nWe see the cat.\n")
@@ -94,6 +96,7 @@ def test_from_raw_files_to_translations(toy_data, tmp_path):
     assert (tmp_path / "checkpoints" / "checkpoint_last.pt").is_file()
 
 
+@pytest.mark.slow
 def test_the_study(toy_data, tmp_path):
     shutil.copytree(toy_data, tmp_path / "data" / "mine")
     study = shutil.copytree(ROOT / "experiments" / "study", tmp_path / "experiments" / "study")

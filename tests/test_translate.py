@@ -2,13 +2,18 @@
 
 import io
 import shutil
+import subprocess
 import sys
 
 import pytest
 import torch
+from fairseq.sequence_generator import SequenceGenerator
 
 import fairseq_ext
-from fairseq_ext.plugin.generator import FastGenerator
+from fairseq_ext.checkpoints import store
+from fairseq_ext.decoding import Hypothesis
+from fairseq_ext.decoding.engine import TorchEngine
+from fairseq_ext.plugin.loading import load_model
 from tests.helpers import train
 
 LINES = ["The man sees the dog.", "We sleep.", "Today my friend has bought the big book."]
@@ -33,12 +38,12 @@ def echo(monkeypatch):
     """A search that returns its source, so that anything lost on the way shows."""
     seen = []
 
-    def generate(self, models, sample):
-        rows = [row[row != 1] for row in sample["net_input"]["src_tokens"]]
+    def search(self, source, config):
+        rows = [row[row != 1] for row in source]
         seen.extend(map(len, rows))
-        return [[{"tokens": row}] for row in rows]
+        return [[Hypothesis(0.0, row.numpy(), None)] for row in rows]
 
-    monkeypatch.setattr(FastGenerator, "generate", generate)
+    monkeypatch.setattr(TorchEngine, "search", search)
     return seen
 
 
@@ -85,11 +90,11 @@ def test_standard_input(cli, model, monkeypatch):
 
 
 @pytest.mark.parametrize("long", [" ".join(LINES * 80), " ".join(["dog"] * 1100), "a" * 3000], ids=len)
-def test_an_over_long_line_is_split_with_a_warning_and_loses_nothing(model, echo, caplog, long):
+def test_an_over_long_line_is_split_with_a_warning_and_loses_nothing(model, echo, warned, long):
     lines = [LINES[0], long, LINES[1]]
     assert fairseq_ext.load(model).translate(lines) == lines
     assert max(echo) <= 401
-    assert "line 2 has" in caplog.text
+    assert warned("line 2")
 
 
 @pytest.mark.parametrize("flag", ["--int8", "--bf16"])
@@ -123,3 +128,30 @@ def test_a_stock_checkpoint_needs_its_data(cli, toy_data, tmp_path):
     path = train(toy_data, tmp_path, "--arch transformer --encoder-layers 1 --decoder-layers 1")
     assert translate(cli, path, tmp_path, b"We sleep.\n").refused("--data")
     assert translate(cli, path, tmp_path, b"We sleep.\n\n", "--data", toy_data).out.count("\n") == 2
+
+
+def test_translating_needs_no_fairseq(model):
+    """Any import of it fails in this process, as where it is not installed."""
+    code = "import sys; sys.modules['fairseq'] = None; from fairseq_ext.cli import main; sys.exit(main())"
+    command = [sys.executable, "-c", code, "translate", model]
+    done = subprocess.run(command, input="\n".join(LINES), capture_output=True, text=True)
+    assert done.stdout.splitlines() == fairseq_ext.load(model).translate(LINES), done.stderr
+
+
+@pytest.mark.parametrize("flags", ["", "--adaptive-softmax-cutoff 20,60"])
+def test_it_gives_the_translations_of_fairseqs_own_search(toy_data, tmp_path, flags):
+    path = train(
+        toy_data, tmp_path, f"--arch deep_transformer_tiny --encoder-layers 1 --max-update 12 {flags}"
+    )
+    translator = fairseq_ext.load(path)
+    model = load_model(store.load(path), path)
+    generator = SequenceGenerator([model], model.decoder.dictionary, beam_size=4, max_len_b=64)
+    for line, ids in zip(LINES, translator.source.encode(LINES), strict=True):
+        sample = {"net_input": {"src_tokens": torch.tensor([[*ids, 2]]), "src_lengths": None}}
+        best = generator.generate([model], sample)[0][0]["tokens"].tolist()
+        assert translator.translate([line]) == [translator.target.decode(best)]
+
+
+def test_a_beam_may_be_wider_than_the_vocabulary(model):
+    translator = fairseq_ext.load(model)
+    assert translator.translate(LINES[1:2], beam=len(translator.target.symbols) + 9)[0]

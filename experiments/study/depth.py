@@ -7,6 +7,7 @@ Each prints a table, and writes its numbers and a plot to OUT/NAME.json and OUT/
 """
 
 import argparse
+import json
 import logging
 import math
 import re
@@ -16,20 +17,20 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
-from pinning import pin
-from plotting import save
 from tabulate import tabulate
 
 from fairseq_ext.checkpoints import store
 from fairseq_ext.cli import Parser, guarded
 from fairseq_ext.cli.arguments import positive_int, split_train_flags
 from fairseq_ext.corpus.folder import DataFolder
+from fairseq_ext.inspection.plotting import save
 from fairseq_ext.plugin.loading import load_model
 from fairseq_ext.training.divergence import DIVERGED
+from fairseq_ext.training.reporting import GRADIENTS
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.files import write_json
 from fairseq_ext.workflows.commands import execute, script
-from fairseq_ext.workflows.folder import locked
+from fairseq_ext.workflows.folder import OutputFolder
 from fairseq_ext.workflows.logs import training_losses, validation_losses
 from fairseq_ext.workflows.pattern_search.fitness import HeldOut
 from fairseq_ext.workflows.progress import Progress
@@ -45,7 +46,6 @@ CONNECTIONS = {
     "DLCL, pre-norm": ("dlcl_transformer_tiny", ""),
     "DeepNorm": ("deepnorm_transformer_tiny", ""),
 }
-_NORMS = re.compile(rb"encoder gradient norms by layer: (.*)")
 
 
 class Silent(Progress):
@@ -107,14 +107,14 @@ def _norms(args: argparse.Namespace, name: str, lock: int) -> dict[str, Any]:
     asked = request(args, args.out / "gradients" / re.sub(r"\W+", "-", name.lower()), arch, flags)
     asked.out.mkdir(parents=True, exist_ok=True)
     command = [script("fairseq-train"), *training_flags(asked, DataFolder(args.data), ranks=1, gpu=False)]
-    log, loss = asked.out / "train.log", None
+    log, records, loss = asked.out / "train.log", asked.checkpoints / GRADIENTS, None
     try:
         execute(command, log, Silent(), {}, lock)
         loss = max(validation_losses(log).items())[1]
     except UserError as error:  # which is a result, as long as there was a first update
-        if not str(error).startswith(DIVERGED) or not _NORMS.search(log.read_bytes()):
+        if not str(error).startswith(DIVERGED) or not records.exists():
             raise
-    norms = [list(map(float, line.split())) for line in _NORMS.findall(log.read_bytes())]
+    norms = [json.loads(line)["encoder"] for line in records.read_bytes().splitlines()]
     late = zip(*norms[-max(args.updates // 10, 1) :], strict=True)
     return {"first": norms[0], "last": [statistics.median(layer) for layer in late], "validation loss": loss}
 
@@ -122,8 +122,7 @@ def _norms(args: argparse.Namespace, name: str, lock: int) -> dict[str, Any]:
 def gradients(args: argparse.Namespace) -> None:
     settings = {"--layers": args.layers, "--updates": args.updates, "the flags after --": args.train_flags}
     settings["the data"] = DataFolder(args.data).fingerprint()
-    with locked(args.out / "gradients") as lock:
-        pin(args.out / "gradients" / "settings.json", settings)
+    with OutputFolder(args.out / "gradients", "experiment", settings).open() as lock:
         found = {name: _norms(args, name, lock) for name in CONNECTIONS}
     write_json(args.out / "gradients.json", found)
     rows = [

@@ -2,8 +2,11 @@
 
 import argparse
 import math
+from pathlib import Path
+from typing import Any
 
 from fairseq_ext.utils.defaults import Decoding
+from fairseq_ext.utils.extensions import load_user_dir
 
 
 def positive_int(text: str) -> int:
@@ -36,6 +39,20 @@ def add_search_arguments(parser: argparse.ArgumentParser) -> None:
         default=unset,
         metavar="X",
         help=f"length penalty (default: {Decoding.lenpen:g})",
+    )
+
+
+class _ImportUserDir(argparse.Action):
+    def __call__(self, parser: object, args: argparse.Namespace, folder: Any, flag: object = None) -> None:
+        load_user_dir(folder)
+        if "train_flags" in args:  # the commands that it starts need the extension too
+            args.train_flags = ["--user-dir", str(Path(folder).absolute()), *args.train_flags]
+
+
+def add_user_dir(parser: argparse.ArgumentParser) -> None:
+    about = "the folder of an extension that is not installed"
+    parser.add_argument(
+        "--user-dir", action=_ImportUserDir, default=argparse.SUPPRESS, metavar="DIR", help=about
     )
 
 

@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
     if len(chosen) < count:
         names = ", ".join(saved.path.name for saved in chosen) or "none"
         kind = "validated checkpoints" if args.best else "checkpoints"
-        mend = "ask for fewer" if chosen else "use --last" if found else "name a run's folder"
-        raise UserError(f"{args.folder} has {len(chosen)} distinct {kind} ({names}), not {count}; {mend}")
+        fix = "ask for fewer" if chosen else "use --last" if found else "name a run's folder"
+        raise UserError(f"{args.folder} has {len(chosen)} distinct {kind} ({names}), not {count}; {fix}")
     store.save(average.average([saved.path for saved in chosen]), args.output)
     print(*chosen, sep="\n")

@@ -3,10 +3,12 @@
 import argparse
 from pathlib import Path
 
+from fairseq_ext.cli.arguments import add_user_dir
 from fairseq_ext.utils.files import refuse_existing, whole_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_user_dir(parser)
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="model.pt, or any checkpoint of a run")
     add("--format", required=True, choices=["ctranslate2"], help="what to write")

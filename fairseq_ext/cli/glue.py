@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from fairseq_ext.cli.arguments import positive_int, split_train_flags
+from fairseq_ext.cli.arguments import add_user_dir, positive_int, split_train_flags
 from fairseq_ext.corpus.glue_tasks import TASKS
 from fairseq_ext.workflows.glue_benchmark.request import GlueRequest
 
@@ -15,6 +15,7 @@ parse = split_train_flags
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.argument_default = argparse.SUPPRESS  # the defaults are those of GlueRequest
     parser.epilog = "Flags after -- go to fairseq-train, and replace the defaults. Run it again to resume."
+    add_user_dir(parser)
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a pre-trained checkpoint of an lvbert architecture")
     add("--data", type=Path, required=True, metavar="GLUE", help="holds a folder of TSV files for each task")

@@ -5,10 +5,9 @@ import dataclasses
 import json
 from pathlib import Path
 
-from fairseq_ext.cli.arguments import positive_int
+from fairseq_ext.cli.arguments import add_user_dir, positive_int
 from fairseq_ext.config.bert_presets import PRETRAINED
 from fairseq_ext.config.presets import MASKED_LMS
-from fairseq_ext.inspection.page import render
 from fairseq_ext.inspection.sources import of_checkpoint
 from fairseq_ext.inspection.tables import describe
 from fairseq_ext.nn.costs import Lengths
@@ -21,6 +20,7 @@ VOCABULARY_SIZE, BERT_VOCABULARY_SIZE = 32_768, 30_522
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s (MODEL | --arch A [fairseq-train flags]) [options]"
+    add_user_dir(parser)
     add = parser.add_argument
     add("--arch", metavar="A", help="an architecture, in place of a checkpoint")
     add("--json", action="store_true", help="print JSON in place of the tables")
@@ -67,5 +67,7 @@ def run(args: argparse.Namespace) -> None:
         vocabulary = args.data or args.vocab_size or [usual]
         summary = of_arch(args.arch, args.flags, vocabulary, lengths)
     if args.html:
+        from fairseq_ext.inspection.page import render  # only a page needs matplotlib
+
         write_text(args.html, render(summary, None if args.arch else args.model.name))
     print(json.dumps(dataclasses.asdict(summary), indent=2) if args.json else describe(summary))

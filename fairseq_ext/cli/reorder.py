@@ -7,6 +7,7 @@ import logging
 from pathlib import Path
 
 from fairseq_ext.checkpoints import store
+from fairseq_ext.cli.arguments import add_user_dir
 from fairseq_ext.ordering.aeiuorder import AeiuConfig, describe
 from fairseq_ext.utils.files import refuse_existing
 from fairseq_ext.utils.options import check_value, dashed
@@ -15,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_user_dir(parser)
     add = parser.add_argument
     add("checkpoint", type=Path, metavar="CKPT", help="a training checkpoint, or a model.pt")
     add("--output", type=Path, required=True, metavar="F", help="a new file")

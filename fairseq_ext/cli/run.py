@@ -1,9 +1,16 @@
 """`fairseq-ext run`: train, average, generate and score."""
 
 import argparse
+import shlex
 from pathlib import Path
 
-from fairseq_ext.cli.arguments import add_search_arguments, positive, positive_int, split_train_flags
+from fairseq_ext.cli.arguments import (
+    add_search_arguments,
+    add_user_dir,
+    positive,
+    positive_int,
+    split_train_flags,
+)
 from fairseq_ext.scoring import PROTOCOLS
 from fairseq_ext.workflows.run.request import BEST_PER_MINUTE, Request
 
@@ -12,7 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.argument_default = argparse.SUPPRESS  # the defaults are those of Request
     parser.epilog = "Flags after -- go to fairseq-train, and replace the defaults. Run it again to resume."
     add = parser.add_argument
-    add("data", type=Path, metavar="DATA", help="a folder from `prepare` or fairseq-preprocess")
+    add(
+        "data",
+        type=Path,
+        metavar="DATA",
+        help="a folder from `prepare`, `prepare-text` or fairseq-preprocess",
+    )
     add("--arch", metavar="A", help=f"default: {BEST_PER_MINUTE}, or with model flags {Request.arch}")
     add("--out", type=Path, required=True, metavar="DIR", help="receives model.pt and results.json")
     add("--minutes", type=positive, metavar="M", help="train this long, winding the learning rate down")
@@ -20,6 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--grow-by", type=positive_int, metavar="N", help="start with N encoder layers, and add N at a time")
     add("--devices", type=positive_int, metavar="N", help="GPUs to use (default: all), or ranks on a CPU")
     add("--protocol", choices=PROTOCOLS, action="append", dest="protocols", help="also score as a paper does")
+    add(
+        "--eval-flags",
+        type=shlex.split,
+        metavar="FLAGS",
+        help="for a language model: those of fairseq-eval-lm",
+    )
+    add_user_dir(parser)
     add("--dry-run", action="store_true", help="print the commands and stop")
     add_search_arguments(parser)
     add = parser.add_mutually_exclusive_group().add_argument
@@ -39,9 +58,14 @@ parse = split_train_flags
 
 
 def run(args: argparse.Namespace) -> None:
+    from fairseq_ext.workflows.run import language_model, translation
     from fairseq_ext.workflows.run.default_model import with_default_model
-    from fairseq_ext.workflows.run.translation import run as run_pipeline
 
     request = Request(**vars(args))
-    for name, scores in run_pipeline(request if "arch" in args else with_default_model(request)).items():
-        print(name, scores.describe(), sep="\n")
+    request = request if "arch" in args else with_default_model(request)
+    if language_model.is_language_model(request):
+        for split, perplexity in language_model.run(request).items():
+            print(f"{split} perplexity {perplexity:.2f}")
+    else:
+        for name, scores in translation.run(request).items():
+            print(name, scores.describe(), sep="\n")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from fairseq_ext.cli.arguments import positive_int
+from fairseq_ext.cli.arguments import add_user_dir, positive_int
 from fairseq_ext.ordering.evolution import EvolutionConfig
 from fairseq_ext.utils.options import dashed, options_of
 from fairseq_ext.workflows.pattern_search.request import SearchRequest
@@ -16,6 +16,7 @@ from fairseq_ext.workflows.pattern_search.request import SearchRequest
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.argument_default = argparse.SUPPRESS  # the defaults are those of SearchRequest
     parser.epilog = "Run it again to resume, or with more --generations to go on."
+    add_user_dir(parser)
     add = parser.add_argument
     add("supernet", type=Path, metavar="SUPERNET", help="a checkpoint of a _supernet architecture")
     add("--data", type=Path, required=True, metavar="DATA", help="the folder that it was trained on")

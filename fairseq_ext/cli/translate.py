@@ -5,13 +5,14 @@ import sys
 from pathlib import Path
 
 from fairseq_ext.api import load
-from fairseq_ext.cli.arguments import add_search_arguments, positive_int
+from fairseq_ext.cli.arguments import add_search_arguments, add_user_dir, positive_int
 from fairseq_ext.utils.defaults import Decoding
 from fairseq_ext.utils.files import refuse_existing, write_text
 from fairseq_ext.utils.text import read_lines, stream_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_user_dir(parser)
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="model.pt, or any checkpoint of a run")
     add("--input", type=Path, metavar="F", help="UTF-8 text, one sentence a line (default: standard input)")

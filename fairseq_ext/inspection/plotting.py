@@ -1,4 +1,4 @@
-"""The look that the studies' plots share."""
+"""Saving a plot in the look that all of ours share."""
 
 from pathlib import Path
 

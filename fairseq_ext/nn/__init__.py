@@ -5,7 +5,7 @@ from fairseq_ext.nn.branch import Branch
 from fairseq_ext.nn.cache import Cache
 from fairseq_ext.nn.config import DelightConfig, DlclConfig, EmbeddingConfig, StackConfig
 from fairseq_ext.nn.connections import CONNECTIONS, register_connection
-from fairseq_ext.nn.connections.base import Connection
+from fairseq_ext.nn.connections.base import BoundLayer, Connection
 from fairseq_ext.nn.connections.dlcl import Dlcl
 from fairseq_ext.nn.context import Context
 from fairseq_ext.nn.convolution import DynamicConvolution
@@ -25,6 +25,7 @@ __all__ = [
     "NORMS",
     "POSITIONS",
     "SUBLAYERS",
+    "BoundLayer",
     "Branch",
     "Cache",
     "Connection",

@@ -1,7 +1,7 @@
 """Flags, dictionaries and models in fairseq's own form, for use outside its commands."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -15,8 +15,10 @@ from fairseq_ext.checkpoints.loading import load_weights, require_ours
 from fairseq_ext.utils.errors import UserError
 
 
-def parse_training_flags(flags: Sequence[str], known_only: bool = False) -> Namespace:
-    """Parse and resolve as fairseq-train would. The first of `flags` is the data folder."""
+def parse_flags(
+    make_parser: Callable[[], ArgumentParser], flags: Sequence[str], known_only: bool = False
+) -> Namespace:
+    """Parse and resolve as one of fairseq's commands would. The first of `flags` is the data folder."""
 
     def refuse(message: str) -> NoReturn:
         problem, _, choices = message.partition(" (choose from")
@@ -25,13 +27,17 @@ def parse_training_flags(flags: Sequence[str], known_only: bool = False) -> Name
     first = ArgumentParser(add_help=False, allow_abbrev=False)  # an extension may add choices to the parser
     first.add_argument("--user-dir", nargs="?")
     utils.import_user_module(first.parse_known_args(flags)[0])
-    parser = options.get_training_parser()
+    parser: Any = make_parser()
     parser.error = refuse
     try:
         parsed = options.parse_args_and_arch(parser, list(flags), parse_known=known_only)
     except ValueError as error:
         raise UserError(str(error)) from None
     return parsed[0] if known_only else parsed
+
+
+def parse_training_flags(flags: Sequence[str], known_only: bool = False) -> Namespace:
+    return parse_flags(options.get_training_parser, flags, known_only)
 
 
 def dictionary_of(symbols: Iterable[str]) -> Dictionary:

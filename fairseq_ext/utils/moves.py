@@ -97,6 +97,7 @@ NAMES: dict[str, dict[str, str]] = {
     "config.resolve": {"DECODER_ONLY": "nn.models.DECODER_ONLY"},
     "plugin.bert.model": {name: f"nn.masked_lm.{name}" for name in ("HEAD_DROPOUT", "RTD", "SENTENCE_HEAD")},
     "plugin.translator": {name: f"decoding.translator.{name}" for name in ("LONGEST_PIECE", "PRECISIONS")},
+    "workflows.run.translation": {"AVERAGED_SHARE": "workflows.run.training.AVERAGED_SHARE"},
     "workflows.run.plan": {
         name: f"config.recipes.{name}"
         for name in ("BASE", "DEEP", "DEEP_FROM_LAYERS", "TINY", "TINY_POST_NORM")

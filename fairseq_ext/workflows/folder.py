@@ -1,45 +1,118 @@
-"""One run at a time in a folder. The kernel frees the lock of a process that dies, so none goes stale."""
+"""The output folder of a workflow: one process at a time, one set of settings, and results that match them.
+
+Running the same command again resumes in it. `run`, `study`, `search` and `glue` all use this.
+"""
 
 import contextlib
-import fcntl
+import json
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
+from filelock import lock_descriptor
+
+from fairseq_ext.training.resume import differences
 from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.files import remove_drafts, write_json
 
 logger = logging.getLogger(__name__)
 WAIT_SECONDS = 60.0  # the trainer of a killed run may still be saving
-_NAME = ".lock"
+SETTINGS, RESULTS, _LOCK = "settings.json", "results.json", ".lock"
+Settings = dict[str, Any]  # by the names that a user knows them by
 
 
 @contextlib.contextmanager
 def locked(out: Path) -> Iterator[int]:
-    """Yields the file descriptor, which a child can inherit to keep the lock for as long as it lives."""
+    """Yields the lock's descriptor, which a child inherits so that it holds the lock until it has ended."""
     out.mkdir(parents=True, exist_ok=True)
-    deadline = None
-    with (out / _NAME).open("a") as stream:
-        while True:
-            try:
-                fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                if deadline is None:
-                    deadline = time.monotonic() + WAIT_SECONDS
-                    logger.info("waiting up to %d seconds for another run to leave %s", WAIT_SECONDS, out)
-                if time.monotonic() > deadline:
-                    raise UserError(
-                        f"another run is using {out}; wait for it, or choose another --out"
-                    ) from None
-                time.sleep(0.2)
-                continue
-            except OSError as error:  # some cluster file systems have no locks
-                logger.warning("warning: cannot lock %s (%s); start only one run in it", out, error.strerror)
-            break
+    with (out / _LOCK).open("a") as stream:
+        try:
+            if not lock_descriptor(stream.fileno(), blocking=False):
+                logger.info("waiting up to %d seconds for another run to leave %s", WAIT_SECONDS, out)
+                deadline = time.monotonic() + WAIT_SECONDS
+                while not lock_descriptor(stream.fileno(), blocking=False):
+                    if time.monotonic() > deadline:
+                        raise UserError(f"another run is using {out}; wait for it, or choose another --out")
+                    time.sleep(0.2)
+        except OSError as error:  # some cluster file systems have no locks
+            logger.warning("warning: cannot lock %s (%s); start only one run in it", out, error.strerror)
         yield stream.fileno()
 
 
 def wait_for_leader(out: Path) -> None:
-    """A launcher may end a job some minutes after its first rank has left, while the leader still scores."""
-    with contextlib.suppress(OSError), (out / _NAME).open() as stream:
-        fcntl.flock(stream, fcntl.LOCK_SH)
+    """A launcher may end a job soon after any rank has left, so the others wait while the first one scores."""
+    with contextlib.suppress(OSError), (out / _LOCK).open("r+") as stream:
+        lock_descriptor(stream.fileno())
+
+
+class OutputFolder:
+    """`kind` names the job in messages. Only the settings in `may_change` can differ when it resumes."""
+
+    def __init__(
+        self,
+        path: Path,
+        kind: str,
+        settings: Settings,
+        *,
+        may_change: Collection[str] = (),
+        settings_name: str = SETTINGS,
+        results_name: str = RESULTS,
+    ) -> None:
+        self.path, self.kind, self.settings, self.may_change = path, kind, settings, may_change
+        self.settings_file, self.results_file = path / settings_name, path / results_name
+
+    def read_record(self) -> dict[str, Any] | None:
+        if not self.settings_file.is_file():
+            return None
+        with contextlib.suppress(ValueError):
+            if isinstance(stored := json.loads(self.settings_file.read_bytes()), dict):
+                return stored
+        raise self.damaged()
+
+    def damaged(self) -> UserError:
+        return UserError(f"{self.settings_file} is damaged; choose another --out")
+
+    def recorded_settings(self) -> Settings | None:
+        """Those of the job that the folder holds; None if it holds none."""
+        return self.read_record()
+
+    def record_settings(self) -> None:
+        write_json(self.settings_file, self.settings)
+
+    def outputs(self) -> list[Path]:
+        """What a new job would overwrite."""
+        return [self.results_file]
+
+    def check(self) -> None:
+        """Refuse to mix two jobs, or to overwrite what is not this job's. Nothing is written."""
+        if (before := self.recorded_settings()) is None:
+            for output in self.outputs():
+                if output.exists():
+                    raise UserError(
+                        f"{output} already exists, with no {self.kind} to resume; choose another --out"
+                    )
+            return
+        changes = differences(before, self.settings)
+        if refused := [phrase for name, phrase in changes.items() if name not in self.may_change]:
+            raise UserError(
+                f"{self.path} holds a different {self.kind}: {'; '.join(refused)}; undo that or choose another --out"
+            )
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[int]:
+        """Check, lock, and record the settings. Yields the lock."""
+        self.check()
+        with locked(self.path) as lock:
+            self.check()  # another job may have had the folder meanwhile
+            remove_drafts(self.path)
+            self.record_settings()
+            yield lock
+
+    def clear_results(self) -> None:
+        """Call it before replacing a model, so that the results never describe another one."""
+        self.results_file.unlink(missing_ok=True)
+
+    def write_results(self, results: object) -> None:
+        write_json(self.results_file, results)

@@ -1,8 +1,5 @@
 """Turns fairseq's output into a progress bar, or without a terminal into a line now and then."""
 
-import contextlib
-import json
-import re
 import sys
 import time
 from typing import Any
@@ -10,9 +7,8 @@ from typing import Any
 from tqdm import tqdm
 
 from fairseq_ext.training.budget import share_spent
+from fairseq_ext.workflows import logs
 
-_RECORD = re.compile(r"[\d: -]{19} \| (?P<level>\w+) \| (?P<name>\S+) \| (?P<message>.*)")
-_HYPOTHESIS = re.compile(r"H-(?P<index>\d+)\t\S+\t(?P<text>.*)")
 _SECONDS_BETWEEN_LINES = 30
 
 
@@ -23,14 +19,14 @@ class Progress:
         self.seen: set[str] = set()  # every rank repeats a warning
 
     def read(self, line: str) -> None:
-        if record := _RECORD.match(line):
-            if record["name"].startswith("fairseq_ext") or record["level"] != "INFO":
-                if record["message"] not in self.seen:
-                    self.seen.add(record["message"])
-                    tqdm.write(record["message"], sys.stderr)
-            elif record["message"].startswith('{"'):
-                with contextlib.suppress(json.JSONDecodeError):  # ranks may write through each other
-                    self.show(json.loads(record["message"]))
+        if not (record := logs.parse(line)):
+            return
+        if record.name.startswith("fairseq_ext") or record.level != "INFO":
+            if record.message not in self.seen:
+                self.seen.add(record.message)
+                tqdm.write(record.message, sys.stderr)
+        elif stats := record.stats:
+            self.show(stats)
 
     def show(self, stats: dict[str, Any]) -> None:
         """One of fairseq's JSON records."""
@@ -46,10 +42,9 @@ class DecodingProgress(Progress):
         self.bar = tqdm(desc=f"translating {split}", total=sentences, unit="line", disable=None, leave=False)
 
     def read(self, line: str) -> None:
-        if hypothesis := _HYPOTHESIS.match(line):
-            self.hypotheses[int(hypothesis["index"])] = [
-                piece for piece in hypothesis["text"].split(" ") if piece
-            ]
+        label, *columns = line.split("\t", 2)  # fairseq-generate's H-n, score, pieces
+        if label.startswith("H-") and len(columns) == 2:
+            self.hypotheses[int(label[2:])] = [piece for piece in columns[1].split(" ") if piece]
             self.bar.update()
         elif "samples have invalid sizes" not in line:  # those are translated afterwards, not skipped
             super().read(line)

@@ -128,6 +128,7 @@ def glue(cli, pretrained, glue_data, tmp_path, fine_tunings):
     )
 
 
+@pytest.mark.slow
 def test_fine_tuning_learns_labels_and_scores(glue, fine_tunings, tmp_path):
     flags = ["--tasks", "MNLI", "STS-B", "--", "--max-update", 40, "--lr", 3e-3, "--batch-size", 16]
     done = glue(*flags)
@@ -145,6 +146,7 @@ def test_fine_tuning_learns_labels_and_scores(glue, fine_tunings, tmp_path):
 
 
 @pytest.mark.parametrize("from_scratch", [False, True])
+@pytest.mark.slow
 def test_it_starts_from_the_discriminator_or_from_scratch(glue, pretrained, tmp_path, from_scratch):
     flags = ["--from-scratch"] if from_scratch else ["--runs", 3]
     assert glue("--tasks", "CoLA", *flags, "--", "--max-update", 1, "--lr", 1e-9).status == 0

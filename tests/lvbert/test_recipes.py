@@ -17,6 +17,7 @@ from tests.experiments.helpers import EXPERIMENTS, PATH, ROOT, call, rows
 from tests.lvbert.archives import LAYOUTS, archives, first_texts, sentences
 
 
+@pytest.mark.slow
 def test_from_archives_through_a_search_to_glue_scores(tmp_path):
     for name, members in archives().items():
         (tmp_path / name.rpartition("/")[2]).write_bytes(pack(name, members))
@@ -74,12 +75,14 @@ def study():
         return runpy.run_path(str(EXPERIMENTS / "study" / "lv_bert.py"))
 
 
+@pytest.mark.slow
 def test_the_translation_study(study, toy_data, tmp_path):
     tables = study["translation"](toy_data, tmp_path)
     assert ["| sf " in table for table in tables] == [True, True, False, False]
     assert json.loads((tmp_path / "exhaustive/results.json").read_text())["scored"] == 9
 
 
+@pytest.mark.slow
 def test_the_masked_study(study, glue_data, fine_tunings, tmp_path):
     for split in "train", "valid":
         write(

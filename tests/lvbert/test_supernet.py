@@ -107,6 +107,7 @@ def test_a_masked_supernet_resumes_bit_for_bit(text_data, tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["pytorch_ddp", "legacy_ddp"])
+@pytest.mark.slow
 def test_two_ranks_train_the_path_that_one_would(toy_data, tmp_path, backend):
     flags = f"{TRANSLATION_SUPERNET} {EVERY_UPDATE} --max-tokens 100 --optimizer fused_adam --adam-eps 1e-4"
     shared = f"{flags} --update-freq 2 --distributed-world-size 2 --ddp-backend {backend}"

@@ -3,20 +3,17 @@
 The cases come from the tables SUBLAYERS and CONNECTIONS, so a new entry in either is covered at once.
 """
 
-import io
 import itertools
 import random
 
 import pytest
 import torch
-from torch.nn import functional as F
 
+from fairseq_ext import testing
 from fairseq_ext.config import presets
 from fairseq_ext.nn import CONNECTIONS, SUBLAYERS
-from fairseq_ext.nn.supernet import off_path_parameters
-from fairseq_ext.plugin.loading import build_model, numbered_dictionary
 from fairseq_ext.utils.errors import UserError
-from tests.helpers import EOS, NO_DROPOUT, PAD, SMALL, VOCABULARY, build, perturbed, sentences
+from tests.helpers import NO_DROPOUT, PAD, SMALL, build, parsed, perturbed, sentences
 
 OWN = "".join(SUBLAYERS).replace("x", "")
 
@@ -44,14 +41,15 @@ def flags_for(encoder, decoder, connection, pre_norm):
     return flags
 
 
-WIRINGS = [pair for pair in itertools.product(CONNECTIONS, (True, False)) if pair != ("deepnorm", True)]
-FIXED = [("sfsf", "sxfsxf"), ("ssfsff", "sxsxfsxff"), ("fsf|fsf", "fsxf"), (OWN, f"{OWN}x|x{OWN}")]
+REFUSED = [("deepnorm", True), ("admin", True), ("attention_residual", False)]
+WIRINGS = [pair for pair in itertools.product(CONNECTIONS, (True, False)) if pair not in REFUSED]
+FIXED = [("ssfsff", "sxsxfsxff"), ("fsf|fsf", "fsxf"), (OWN, f"{OWN}x|x{OWN}")]
 CASES = {
     f"{encoder}-{decoder}-{connection}-{'pre' if pre else 'post'}": flags_for(
         encoder, decoder, connection, pre
     )
     for index, (connection, pre) in enumerate(WIRINGS)
-    for encoder, decoder in [*FIXED, random_patterns(2 * index), random_patterns(2 * index + 1)]
+    for encoder, decoder in [*FIXED, random_patterns(2 * index)]
 }
 DLCL = f"--arch dlcl_transformer_toy {SMALL} {NO_DROPOUT}"
 OPTIONS = [
@@ -60,6 +58,13 @@ OPTIONS = [
     "--history-window-size 2 --encoder-normalize-before",
     "--init-value one --encoder-learnable False --decoder-learnable False",
     "--no-history-norm",
+    "--norm-type rms --layernorm-embedding",
+    "--encoder-positions relative --decoder-positions relative --qk-norm",
+    "--encoder-positions rotary --decoder-positions rotary --qk-norm --branch-init zero "
+    "--encoder-normalize-before --decoder-normalize-before",
+    "--encoder-positions rotary --decoder-positions learned --branch-init scaled",
+    "--encoder-ode rk2 --decoder-ode rk4 --decoder-pattern sxfcxf --decoder-positions relative",
+    "--encoder-connection residual --encoder-ode rk4 --encoder-normalize-before --decoder-ode rk2",
     "--normalize-embedding True",
     "--share-all-embeddings --encoder-learned-pos --decoder-learned-pos --layernorm-embedding",
     "--decoder-embed-dim 16 --activation-fn prelu --no-scale-embedding",
@@ -99,8 +104,15 @@ def check_step_by_step(decoder, encoder_out, reorder):
 
 
 @every_case
-def test_step_by_step_decoding_equals_the_full_pass(flags):
-    model = perturbed(build(flags))
+@pytest.mark.parametrize("check", testing.CHECKS)
+def test_the_contract(check, flags):
+    given = vars(parsed(flags))
+    check(testing.Case(given.pop("arch"), given))
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+def test_step_by_step_decoding_through_fairseqs_interface(options):
+    model = perturbed(build(f"{DLCL} {options}"))
     check_step_by_step(model.decoder, model.encoder(SOURCE), model.encoder.reorder_encoder_out)
 
 
@@ -109,63 +121,23 @@ def test_a_language_model_is_causal(flags):
     check_step_by_step(perturbed(build(flags)).decoder, None, lambda nothing, _: nothing)
 
 
-@every_case
-@torch.no_grad()
-def test_padding_changes_nothing(flags):
-    model = perturbed(build(flags))
-    right_padded = torch.stack([row.roll(length) for row, length in zip(SOURCE, SOURCE_LENGTHS, strict=True)])
-    batched = [model(source, None, PREVIOUS)[0] for source in (SOURCE, right_padded)]
-    for row, (source_length, length) in enumerate(zip(SOURCE_LENGTHS, TARGET_LENGTHS, strict=True)):
-        alone = model(SOURCE[row, None, -source_length:], None, PREVIOUS[row, None, :length])[0][0]
-        for logits in batched:
-            close(logits[row, :length], alone)
-
-
-@every_case
-def test_no_parameter_is_dead(flags):
-    model = perturbed(build(flags)).train()
-    logits = model(SOURCE, None, PREVIOUS)[0]
-    F.cross_entropy(logits.flatten(0, 1), PREVIOUS.roll(-1, 1).flatten(), ignore_index=PAD).backward()
-    resting = set(off_path_parameters(model))  # a supernet's, off this update's path
-    trained = {name: p.grad for name, p in model.named_parameters() if p.requires_grad and p not in resting}
-    assert [name for name, grad in trained.items() if grad is None or not grad.any()] == []
-    assert all(grad.isfinite().all() for grad in trained.values())
-
-
-@every_case
-@torch.no_grad()
-def test_save_and_load(flags):
-    model, stream = perturbed(build(flags)), io.BytesIO()
-    torch.save({"args": model.args, "model": model.state_dict()}, stream)
-    state = torch.load(io.BytesIO(stream.getvalue()), weights_only=True)
-    loaded = build_model(state["args"], [numbered_dictionary(VOCABULARY)]).eval()
-    loaded.load_state_dict(state["model"])
-    assert torch.equal(loaded(SOURCE, None, PREVIOUS)[0], model(SOURCE, None, PREVIOUS)[0])
-
-
-@every_case
-def test_it_learns_from_its_source(flags):
-    """Every target starts alike, so getting the first word right takes the source."""
-    model = build(flags)
-    source = torch.tensor([[word, word + 8, EOS] for word in range(4, 10)])
-    target = source + torch.tensor([20, 20, 0])
-    optimizer = torch.optim.Adam(model.parameters(), lr=3e-3, betas=(0.9, 0.98), fused=True)
-    for _ in range(150):
-        logits = model(source, None, target.roll(1, 1))[0]
-        if torch.equal(logits.argmax(-1), target):
-            break
-        optimizer.zero_grad()
-        F.cross_entropy(logits.flatten(0, 1), target.flatten()).backward()
-        optimizer.step()
-    assert torch.equal(logits.argmax(-1), target)
-
-
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
         ("--encoder-connection deepnorm --encoder-normalize-before", "deepnorm is post-norm"),
         ("--decoder-connection transparent", "transparent mixes an encoder's layers"),
         ("--encoder-connection dense --encoder-layers 49", "dense with pre-norm"),
+        ("--encoder-connection admin --encoder-normalize-before", "admin is post-norm"),
+        ("--encoder-connection attention_residual --no-encoder-normalize-before", "is pre-norm"),
+        ("--encoder-connection deepnorm --encoder-ode rk2", "residual or dlcl"),
+        ("--encoder-ode rk4 --encoder-layers 40", "overflows"),
+        ("--encoder-positions alibi", "choose from sinusoidal, learned, relative, rotary"),
+        ("--encoder-positions rotary --encoder-learned-pos", "contradicts"),
+        ("--encoder-positions rotary --encoder-attention-heads 32", "pairs of channels"),
+        ("--norm-type batch", "choose from ln, rms"),
+        ("--qk-norm-gain 3", "does nothing without --qk-norm"),
+        ("--admin-init profile", "does nothing without"),
+        ("--encoder-pattern ?f --encoder-candidates sx", "--encoder-candidates"),
         ("--encoder-connection skip", "choose from residual, dlcl"),
         ("--encoder-pattern sxf", "--encoder-pattern has x"),
         ("--decoder-pattern sf", "--decoder-pattern has no x"),

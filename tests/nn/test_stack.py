@@ -152,6 +152,7 @@ def test_recomputation_gives_the_same_gradients_under_dropout(connection):
     )
 
 
+@pytest.mark.slow
 def test_compiled_layers_give_the_same_gradients_at_any_length():
     compiled, plain = stack(connection="dlcl", compile_layers=True), stack(connection="dlcl")
     with torch.compiler.set_stance(force_backend="aot_eager"):  # the same graph, without a C++ build

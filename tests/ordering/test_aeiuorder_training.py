@@ -61,6 +61,7 @@ def reordered(toy_data, tmp_path_factory):
         "--memory-efficient-bf16",
     ],
 )
+@pytest.mark.slow
 def test_training_and_the_command_move_everything_alike(flags, toy_data, tmp_path, cli):
     flags = f"{MODEL} {flags} --max-update 3"
     with mock.patch("torch.cuda.current_device", return_value=None):  # lets fp16 flatten its masters on a CPU
@@ -126,11 +127,11 @@ def test_an_update_that_is_tried_again_is_reordered_once(toy_data, tmp_path):
     assert answers == [(False, False), (True, False)]
 
 
-def test_fine_tuning_counts_its_own_updates(reordered, toy_data, tmp_path, cli, caplog):
+def test_fine_tuning_counts_its_own_updates(reordered, toy_data, tmp_path, cli, warned):
     assert cli("average", reordered, "--last", 2, "--output", tmp_path / "mean.pt").status == 0
     outcome = cli("reorder", tmp_path / "mean.pt", "--output", tmp_path / "new.pt", "--direction", "random")
     assert "total well-trainedness" in outcome.out
-    assert "training must continue: give fairseq-train --finetune-from-model" in caplog.text
+    assert warned("--finetune-from-model")
     flags = f"{MODEL} --aeiu-order-at 2 --max-update 3 --finetune-from-model {tmp_path / 'new.pt'}"
     assert events(train(toy_data, tmp_path / "tuned", flags)) == [None, None, 2]
 
@@ -201,6 +202,7 @@ cli_main()
 """
 
 
+@pytest.mark.slow
 def test_two_ranks_agree(toy_data, tmp_path):
     (tmp_path / "rank.py").write_text(RANK)
     flags = f"{MODEL} {SMALL} --optimizer adam --max-update 2 --aeiu-order-at 1 --num-workers 0 --no-save"
@@ -222,6 +224,7 @@ def recipe(*args, **settings):
     return subprocess.run([RECIPE, *args], env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_recipe_branches_from_one_checkpoint(toy_data, tmp_path):
     done = recipe(toy_data, tmp_path, SMOKE="1", ARMS="random3")
     assert done.returncode == 0, done.stderr

@@ -57,12 +57,15 @@ def t5_small():
     try:
         path = hub.hf_hub_download(model["id"], model["file"], revision=model["revision"])
     except Exception as error:  # the hub's errors for being offline or refused share no base class
-        pytest.skip(f"cannot download {model['id']}: {type(error).__name__}")
+        if hub.constants.HF_HUB_OFFLINE:
+            pytest.skip(f"HF_HUB_OFFLINE is set, and {model['id']} is not in the cache")
+        pytest.fail(f"cannot download {model['id']} ({error!r}); without a network, set HF_HUB_OFFLINE=1")
     with safetensors.safe_open(path, framework="pt") as weights:
         return {name: weights.get_tensor(name) for name in GOLDEN["matrices"]}
 
 
 @pytest.mark.parametrize("name", GOLDEN["matrices"])
+@pytest.mark.slow
 def test_agrees_with_weightwatcher_on_t5_small(t5_small, name):
     expected = dict(GOLDEN["matrices"][name])
     assert list(t5_small[name].shape) == expected.pop("shape")

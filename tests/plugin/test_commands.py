@@ -48,6 +48,7 @@ def test_an_ensemble_with_itself_changes_nothing(toy_data, checkpoint):
     assert generate(toy_data, f"{checkpoint}:{checkpoint}") == generate(toy_data, checkpoint)
 
 
+@pytest.mark.slow
 def test_alignments_point_into_the_source(toy_data, checkpoint):
     flags = "--task deep_translation --print-alignment"
     sources, hypotheses, alignments = (generate(toy_data, checkpoint, flags, kind) for kind in "SHA")
@@ -80,6 +81,7 @@ def test_the_fused_criterion_and_optimiser_train_as_fairseqs_do(toy_data, tmp_pa
     torch.testing.assert_close(fused, weights(train(toy_data, tmp_path / "plain", plain)), atol=2e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_an_imported_model_keeps_the_stock_loss_curve(toy_data, tmp_path, cli):
     """Our stack, loss and optimiser against fairseq's, from the same weights."""
     stock = (
@@ -109,6 +111,7 @@ def test_an_imported_model_keeps_the_stock_loss_curve(toy_data, tmp_path, cli):
         "--encoder-learned-pos --decoder-learned-pos --layernorm-embedding --no-scale-embedding",
     ],
 )
+@pytest.mark.slow
 def test_the_stock_transformer_resumes_decodes_and_imports(toy_data, tmp_path, cli, flags):
     train(toy_data, tmp_path, f"{STOCK} {flags} --max-update 2")
     path = train(toy_data, tmp_path, f"{STOCK} {flags} --max-update 5")

@@ -3,22 +3,19 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.conftest import ROOT, Outcome
+from fairseq_ext.workflows.study import measures, systems, trials
+from tests.conftest import ROOT
 
 
 @pytest.fixture
 def study(monkeypatch):
-    """The modules of experiments/study, which import each other as a script's neighbours."""
+    """The study's modules, and the script of the depth experiments."""
     monkeypatch.syspath_prepend(ROOT / "experiments" / "study")
-    names = "compare", "depth", "entrants", "measures", "trials"
-    return SimpleNamespace(**{name: importlib.import_module(name) for name in names})
+    return SimpleNamespace(
+        depth=importlib.import_module("depth"), systems=systems, measures=measures, trials=trials
+    )
 
 
 @pytest.fixture
-def compare(study, capfd):
-    def call(*args):
-        capfd.readouterr()
-        status = study.compare.guarded(lambda: study.compare.main([str(arg) for arg in args]))
-        return Outcome(status, *capfd.readouterr())
-
-    return call
+def compare(cli):
+    return lambda data, out, *args: cli("study", data, "--out", out, *args)

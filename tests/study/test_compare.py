@@ -52,7 +52,7 @@ def started(study, toy_data, monkeypatch):
         records = (
             json.dumps({"valid_loss": str(loss), "valid_num_updates": str(n)}) for n, loss in losses.items()
         )
-        (out / "train.log").write_text("".join(f"INFO | valid | {record}\n" for record in records))
+        (out / "train.log").write_text("".join(f"12:00 | INFO | valid | {record}\n" for record in records))
         shutil.copy(CHECKPOINT, out / "model.pt")
         state = store.load(CHECKPOINT)
         state["extra_state"]["previous_training_time"] = 600
@@ -93,7 +93,7 @@ def test_a_study_chooses_on_validation_resumes_and_reports(compare, started, toy
     for name in "quality", "curves":
         assert (tmp_path / "out" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
 
-    assert compare(*command, "--updates", 9).refused("--updates 8, not 9")
+    assert compare(*command, "--updates", 9).refused("--updates was 8 and is now 9")
 
 
 def test_a_failure_starts_no_more_runs(compare, started, toy_data, tmp_path):

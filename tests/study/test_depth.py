@@ -21,6 +21,7 @@ def depth(study, toy_data, tmp_path):
     return call
 
 
+@pytest.mark.slow
 def test_a_deep_encoder_uses_its_source(depth):
     found = depth("thousand", "--layers", 10, "--updates", 150)
     assert found["layers"] == 10
@@ -28,18 +29,20 @@ def test_a_deep_encoder_uses_its_source(depth):
     assert found["loss with shuffled sources"] > found["loss with the right sources"] + 0.1
 
 
+@pytest.mark.slow
 def test_gradients_by_layer(depth, study, monkeypatch):
     monkeypatch.setattr(study.depth, "CONNECTIONS", {"pre-norm": study.depth.CONNECTIONS["pre-norm"]})
     found = depth("gradients", "--layers", 12, "--updates", 2)["pre-norm"]
     assert len(found["first"]) == len(found["last"]) == 12
     assert found["first"][0] > found["first"][-1] > 0  # pre-norm favours the bottom
-    with pytest.raises(UserError, match="--updates 2, not 3"):
+    with pytest.raises(UserError, match="--updates was 2 and is now 3"):
         depth("gradients", "--layers", 12, "--updates", 3)
 
 
 def test_a_divergence_is_a_result(depth, study, monkeypatch):
     def diverge(command, log, *_):
-        log.write_text("encoder gradient norms by layer: 1 4\n")
+        (log.parent / "checkpoints").mkdir()
+        (log.parent / "checkpoints" / "gradients.jsonl").write_text('{"update": 1, "encoder": [1, 4]}\n')
         raise diverged(2, "the gradients overflow", fp16=False)
 
     monkeypatch.setattr(study.depth, "execute", diverge)

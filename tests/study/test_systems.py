@@ -26,7 +26,7 @@ flags = --aeiu-order-at 25% --aeiu-seed {seed}
 
 def read(study, path, text, encoding="utf-8"):
     path.write_bytes(text.encode(encoding))
-    return study.entrants.read_systems(path)
+    return study.systems.read_systems(path)
 
 
 def test_reading(study, tmp_path):
@@ -48,13 +48,14 @@ def test_a_file_from_windows_reads_the_same(study, tmp_path):
 
 def test_only_brings_the_systems_referred_to(study, tmp_path):
     systems = read(study, tmp_path / "s.ini", LISTED)
-    assert list(study.entrants.choose(systems, ["shuffled"])) == ["base", "other", "shuffled"]
-    assert list(study.entrants.choose(systems, ["base"])) == ["base"]
+    assert list(study.systems.choose(systems, ["shuffled"])) == ["base", "other", "shuffled"]
+    assert list(study.systems.choose(systems, ["base"])) == ["base"]
 
 
+@pytest.mark.slow
 def test_the_shipped_systems_are_valid(study, toy_data, tmp_path):
     budget = study.trials.Budget(updates=1000, minutes=None, tokens_per_update=1024, flags=())
-    systems = study.entrants.read_systems(ROOT / "experiments" / "study" / "systems.ini")
+    systems = study.systems.read_systems(ROOT / "experiments" / "study" / "systems.ini")
     for system in systems.values():
         study.trials.Trial(system, system.rates[0], 1, toy_data, tmp_path / "out", budget).check()
     assert {"shallow-wide", "dlcl", "delight", "aeiuorder", "random-order"} < systems.keys()
@@ -62,7 +63,7 @@ def test_the_shipped_systems_are_valid(study, toy_data, tmp_path):
 
 def test_both_lists_have_the_same_baseline(study):
     lists = [ROOT / "experiments" / "study" / f"{name}.ini" for name in ("systems", "per_minute")]
-    flags, preset = (study.entrants.read_systems(path)["shallow-wide"] for path in lists)
+    flags, preset = (study.systems.read_systems(path)["shallow-wide"] for path in lists)
     one, other = (vars(resolved(shlex.join(["--arch", each.arch, *each.flags]))) for each in (flags, preset))
     assert one | {"arch": ""} == other | {"arch": ""}
 

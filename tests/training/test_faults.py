@@ -48,6 +48,7 @@ def finished(unbroken, tmp_path):
     return shutil.copytree(unbroken, tmp_path / "finished")
 
 
+@pytest.mark.slow
 def test_sigkill_at_each_step_of_a_save(toy_data, unbroken, tmp_path):
     """Each attempt gets one file operation further than the one before, until one gets to the end."""
     folder = tmp_path / "run"
@@ -63,6 +64,7 @@ def test_sigkill_at_each_step_of_a_save(toy_data, unbroken, tmp_path):
 
 
 @pytest.mark.parametrize("die", [False, True], ids=["full disk", "death in mid-write"])
+@pytest.mark.slow
 def test_a_write_that_is_cut_short(toy_data, unbroken, tmp_path, die):
     folder = tmp_path / "run"
     child = Child(tmp_path / "log", helpers.train_until_disk_is_full, toy_data, folder, RUN, 3, die)
@@ -75,6 +77,7 @@ def test_a_write_that_is_cut_short(toy_data, unbroken, tmp_path, die):
     assert not list(folder.glob(".*.partial"))
 
 
+@pytest.mark.slow
 def test_sigterm_to_the_trainer_and_its_data_workers_loses_no_update(toy_data, unbroken, tmp_path):
     folder, flags = tmp_path / "run", f"{RUN} --num-workers 1"
     for update in 3, 6:  # between two saves, and at the end of an epoch
@@ -96,6 +99,7 @@ def test_sigterm_to_the_trainer_and_its_data_workers_loses_no_update(toy_data, u
         pytest.param("--fp16 --fp16-init-scale 1 --fp16-scale-window 3", marks=pytest.mark.gpu),
     ],
 )
+@pytest.mark.slow
 def test_half_precision_resumes_exactly(toy_data, unbroken, tmp_path, request, precision):
     flags = f"{RUN} {precision}"
     if request.node.get_closest_marker("gpu"):
@@ -111,6 +115,7 @@ def test_half_precision_resumes_exactly(toy_data, unbroken, tmp_path, request, p
     helpers.assert_same_weights(broken, whole, tolerance=0 if "--cpu" in flags else 1e-3)
 
 
+@pytest.mark.slow
 def test_patience_is_counted_across_a_resume(toy_data, tmp_path):
     flags = f"{MODEL} --lr 1e-9 --max-update 50 --save-interval-updates 1 --patience 3"
     assert len(traced(toy_data, tmp_path / "whole", flags)) == 4
@@ -120,6 +125,7 @@ def test_patience_is_counted_across_a_resume(toy_data, tmp_path):
     assert_same_run(tmp_path / "broken", tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_timed_run_winds_down_and_counts_the_time_before_a_break(toy_data, tmp_path, monkeypatch):
     def clock(trainer):  # ten seconds for each update of this process
         start = vars(trainer).setdefault("first_update", trainer.get_num_updates())
@@ -144,14 +150,15 @@ def test_a_timed_run_winds_down_and_counts_the_time_before_a_break(toy_data, tmp
     assert_same_run(tmp_path / "broken", tmp_path / "whole")
 
 
-def test_a_finished_run_trains_no_further_until_its_budget_grows(toy_data, unbroken, finished, caplog):
+@pytest.mark.slow
+def test_a_finished_run_trains_no_further_until_its_budget_grows(toy_data, unbroken, finished, warned):
     assert traced(toy_data, finished, RUN) == trace(unbroken)
-    assert "resuming with changes" not in caplog.text
+    assert not warned()
     assert len(traced(toy_data, finished, f"{RUN} --max-update 9")) == 9
-    assert "--max-update was 8 and is now 9" in caplog.text
+    assert warned("--max-update", 8, 9)
 
 
-def test_changed_options_and_data_are_named(toy_data, finished, tmp_path, caplog):
+def test_changed_options_and_data_are_named(toy_data, finished, tmp_path, warned):
     data = shutil.copytree(toy_data, tmp_path / "data")
     with (data / "train.en-de.de.bin").open("r+b") as stream:
         stream.write(b"\x05\x00\x05\x00")
@@ -160,19 +167,13 @@ def test_changed_options_and_data_are_named(toy_data, finished, tmp_path, caplog
         finished,
         f"{RUN} --lr 1e-3 --dropout 0.3 --max-tokens 500 --max-source-positions 500 --log-interval 7",
     )
-    (warning,) = [line for line in caplog.messages if line.startswith("resuming with changes: ")]
-    named = [phrase.partition(" was ")[0] for phrase in warning.partition(": ")[2].split("; ")]
-    assert sorted(named) == [
-        "--dropout",
-        "--lr",
-        "--max-source-positions",
-        "the data's fingerprint",
-        "tokens per update",
-    ]
-    assert "--lr was 0.003 and is now 0.001" in warning
+    assert warned(
+        "--dropout", "--lr", 0.003, 0.001, "--max-source-positions", "fingerprint", "tokens per update"
+    )
+    assert not warned("--log-interval")
 
 
-def test_changed_data_of_a_language_model_is_named(lm_data, tmp_path, caplog):
+def test_changed_data_of_a_language_model_is_named(lm_data, tmp_path, warned):
     flags = (
         "--arch deep_transformer_lm_tiny --decoder-layers 1 --task language_modeling --tokens-per-sample 32"
     )
@@ -181,7 +182,7 @@ def test_changed_data_of_a_language_model_is_named(lm_data, tmp_path, caplog):
     for suffix in "bin", "idx":
         shutil.copy(data / f"valid.{suffix}", data / f"train.{suffix}")
     traced(data, tmp_path / "run", f"{flags} --max-update 2")
-    assert "the data's fingerprint was" in caplog.text
+    assert warned("fingerprint")
 
 
 @pytest.mark.parametrize(
@@ -193,10 +194,11 @@ def test_a_resume_that_cannot_work_is_refused(toy_data, finished, change, named)
         train(toy_data, finished, f"{RUN} {change}")
 
 
-def test_another_accumulation_finishes_the_epoch_once(toy_data, tmp_path, caplog):
+@pytest.mark.slow
+def test_another_accumulation_finishes_the_epoch_once(toy_data, tmp_path, warned):
     train(toy_data, tmp_path, f"{MODEL} --max-tokens 1000 --max-update 5")
     state = store.load(train(toy_data, tmp_path, f"{MODEL} --max-tokens 1000 --update-freq 4 --max-update 7"))
-    assert "1 batches of this epoch are repeated and none is skipped" in caplog.text
+    assert warned("1 batches")
     assert state["extra_state"]["train_iterator"]["epoch"] == 2
 
 
@@ -240,6 +242,7 @@ def test_a_file_cut_at_any_length_is_refused(unbroken, tmp_path):
                 store.load(path)
 
 
+@pytest.mark.slow
 def test_fairseq_as_a_module_ends_on_one_line(toy_data, tmp_path):
     (tmp_path / "model.pt").write_text("not a checkpoint")
     command = [sys.executable, "-m", "fairseq_cli.generate", toy_data, "--path", tmp_path / "model.pt"]

@@ -56,6 +56,7 @@ def test_a_checkpoint_of_any_stage_translates(unbroken):
         assert len(translator.translate(["the dog"], beam=1)) == 1
 
 
+@pytest.mark.slow
 def test_a_resume_equals_an_unbroken_run(toy_data, unbroken, tmp_path):
     for stop in 2, 4, 6:  # just before a growth, inside a stage, and just after a growth
         with pytest.raises(SystemExit):
@@ -93,7 +94,7 @@ def test_half_precision_keeps_its_master_weights(toy_data, tmp_path):
     assert all(torch.equal(after[key], before[key]) for key in before if "connection.weight" not in key)
 
 
-def test_memory_is_tried_at_full_depth_and_a_shallow_end_is_named(toy_data, tmp_path, caplog):
+def test_memory_is_tried_at_full_depth_and_a_shallow_end_is_named(toy_data, tmp_path, warned):
     depths = []
     with mock.patch.object(
         memory,
@@ -102,31 +103,38 @@ def test_memory_is_tried_at_full_depth_and_a_shallow_end_is_named(toy_data, tmp_
     ):
         traced(toy_data, tmp_path, f"{GROWING} --grow-at 5 6 --max-update 0 --stop-time-hours 1e-9")
     assert depths == [6]
-    assert "the budget ends with 2 of the encoder's 6 layers" in caplog.text
+    assert warned(2, 6, "encoder")
 
 
+@pytest.mark.slow
 def test_patience_counts_only_at_full_depth(toy_data, tmp_path):
     flags = GROWING.replace("--disable-validation", "--validate-interval-updates 1 --patience 1")
     traced(toy_data, tmp_path, f"{flags} --lr 1e-12 --grow-at 3 4 --max-update 20")
     assert (depth(tmp_path / "checkpoint_last.pt"), store.updates(last(tmp_path))) == (6, 6)
 
 
+@pytest.mark.slow
 def test_the_rate_stays_positive_without_the_optimisers_state(toy_data, tmp_path):
     flags = f"{GROWING} {SCHEDULE} --encoder-layers 4 --grow-at 5 --max-update 6 --no-save-optimizer-state"
     traced(toy_data, tmp_path, flags)
     assert [rate > 0 for _, _, rate in traced(toy_data, tmp_path, flags)] == [True] * 12
 
 
-def test_stages_follow_a_budget_of_epochs_and_combine_with_aeiuorder(toy_data, tmp_path, caplog):
-    caplog.set_level("INFO", "fairseq_ext")
-    traced(toy_data, tmp_path, f"{GROWING} --max-update 0 --max-epoch 1 --max-tokens 1000 --aeiu-order-at 7")
+def test_stages_follow_a_budget_of_epochs_and_combine_with_aeiuorder(toy_data, tmp_path):
+    grow, grown = Growth._grow, []
+    with mock.patch.object(
+        Growth, "_grow", lambda self: (grown.append(self.trainer.get_num_updates()), grow(self))
+    ):
+        traced(
+            toy_data, tmp_path, f"{GROWING} --max-update 0 --max-epoch 1 --max-tokens 1000 --aeiu-order-at 7"
+        )
     state = last(tmp_path)
     updates = store.updates(state)
-    grown = [int(line.split()[-1]) for line in caplog.messages if "layers after update" in line]
     assert grown == pytest.approx([updates / 4, updates / 2], abs=1)
     assert len(store.reorderings(state)[0]["stacks"]["encoder"]["permutations"]["f.fc1"]) == 6
 
 
+@pytest.mark.slow
 def test_a_shallow_model_can_be_grown_later(toy_data, unbroken, tmp_path):
     start = f"--finetune-from-model {saved(unbroken[0], 4)}"
     traced(toy_data, tmp_path / "on", f"{GROWING} --grow-at 1 2 --max-update 3 {start}")
@@ -142,6 +150,7 @@ def test_a_language_model_grows(lm_data, tmp_path):
     assert layers == [2, 4]
 
 
+@pytest.mark.slow
 def test_run_grows_and_averages_only_the_last_stage(cli, toy_data, tmp_path):
     flags = [*RUN_FLAGS, "--encoder-layers", 3, "--max-update", 8, "--save-interval-updates", 2]
     done = cli(
@@ -161,7 +170,7 @@ def test_run_grows_and_averages_only_the_last_stage(cli, toy_data, tmp_path):
         *flags,
     )
     assert done.status == 0, done.err
-    assert "the encoder has 3 layers after update 4" in done.err
+    assert [depth(saved(tmp_path / "checkpoints", update)) for update in (4, 6)] == [2, 3]
     assert json.loads((tmp_path / "results.json").read_text())["averaged_updates"] == [6, 8]
     assert depth(tmp_path / "model.pt") == 3
     assert cli("average", tmp_path, "--last", 4, "--output", tmp_path / "mixed.pt").refused(

@@ -38,6 +38,10 @@ FAMILIES = {
     "lv": f"--arch lv_transformer_tiny {BOTH}",
     "deepnorm": f"--arch deepnorm_transformer_tiny --encoder-layers 3 {BOTH}",
     "grown": f"--arch sdt_transformer_tiny --encoder-layers 3 --encoder-history-block-size 1 --grow-by 1 {BOTH}",
+    "muon": f"--arch ode_transformer_tiny --encoder-layers 2 --qk-norm {BOTH} "
+    "--optimizer fused_muon --lr 1e-3 --consistency simcut",
+    "admin": f"--arch admin_transformer_tiny --encoder-layers 2 --admin-init profile {BOTH} "
+    "--decoder-connection attention_residual",
     "stock": f"--arch transformer --encoder-layers 3 {BOTH}",
     "lm": f"--arch sandwich_transformer_lm_tiny --decoder-layers 3 {LM} --num-workers 1",
 }
@@ -88,7 +92,8 @@ def alone(toy_data, tmp_path_factory):
     return folder
 
 
-def test_two_ranks(runs, alone, toy_data, lm_data, tmp_path, caplog):
+@pytest.mark.slow
+def test_two_ranks(runs, alone, toy_data, lm_data, tmp_path, caplog, warned):
     """One test, as each worker of `pytest -n` would make `runs` again."""
     for name, flags in FAMILIES.items():
         traced(lm_data if name == "lm" else toy_data, tmp_path / name, f"{COMMON} {flags} --update-freq 4")
@@ -103,8 +108,8 @@ def test_two_ranks(runs, alone, toy_data, lm_data, tmp_path, caplog):
 
     caplog.clear()
     traced(toy_data, runs / "2-then-1", f"{PLAIN} --update-freq 2")
-    assert "0 batches of this epoch are repeated and none is skipped" in caplog.text
-    assert "resuming with changes: --max-update was 3 and is now 9" in caplog.messages  # and nothing else
+    assert warned("0 batches")
+    assert warned("--max-update", 3, 9) and not warned("per update")
     for name in "plain", "1-then-2", "2-then-1":
         assert_follows(runs / name, alone)
     assert 0 <= last(runs / "bleu")["extra_state"]["val_loss"] < 100
@@ -118,6 +123,7 @@ def start_ranks(tmp_path, *calls):
     ]
 
 
+@pytest.mark.slow
 def test_ranks_survive_a_dead_rank_a_signal_and_a_full_disk(toy_data, alone, tmp_path):
     folder = tmp_path / "run"
     healthy, until = (traced, toy_data, folder, PLAIN), (helpers.train_until_signal, toy_data, folder, PLAIN)
@@ -148,6 +154,7 @@ def test_a_checkpoint_that_one_machine_cannot_see_is_refused(toy_data, alone, tm
         assert "file system that all machines share" in rank.output
 
 
+@pytest.mark.slow
 def test_spawned_ranks_with_a_user_dir(toy_data, alone, tmp_path):
     copy = shutil.copytree(ROOT / fairseq_ext.__name__, tmp_path / "elsewhere" / "fairseq_ext")
     words = train_words(toy_data, tmp_path / "run", f"{PLAIN} --distributed-world-size 2")
@@ -161,6 +168,7 @@ def test_spawned_ranks_with_a_user_dir(toy_data, alone, tmp_path):
     helpers.assert_same_weights(last(tmp_path / "run"), last(alone), tolerance=2e-4)
 
 
+@pytest.mark.slow
 def test_torchrun_on_the_module_trains_and_reports_divergence_in_one_line(toy_data, tmp_path):
     flags = f"--arch deep_transformer_tiny {LAYERS} --cpu --optimizer sgd --max-tokens 400 --max-update 9"
     words = train_words(toy_data, tmp_path, f"{flags} --lr 0.001,1e30 --update-freq 8 --patience 5")

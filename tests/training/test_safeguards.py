@@ -1,6 +1,6 @@
 """Memory, divergence, and what the trainer reports."""
 
-import logging
+import json
 import math
 from types import SimpleNamespace
 
@@ -38,6 +38,7 @@ def test_a_data_set_without_sizes_is_not_probed():
 
 
 @pytest.mark.parametrize("flags", [f"{MODEL} --encoder-layerdrop 0.5", f"{LM} --sample-break-mode eos"])
+@pytest.mark.slow
 def test_the_probe_leaves_no_trace(toy_data, lm_data, tmp_path, monkeypatch, flags):
     data = lm_data if flags.startswith(LM) else toy_data
     picks, hardest = [], memory.hardest_batches
@@ -49,6 +50,7 @@ def test_the_probe_leaves_no_trace(toy_data, lm_data, tmp_path, monkeypatch, fla
     assert_same_run(tmp_path / "probed", tmp_path / "plain")
 
 
+@pytest.mark.slow
 def test_memory_runs_out_before_the_first_update_and_the_advice_works(toy_data, tmp_path, monkeypatch):
     """Only the corpus's hardest batch is too much, and only when no layer is dropped."""
     loads, forward, limit = [], Layer.forward, math.inf
@@ -91,6 +93,7 @@ def blown_up(flags, rate, budget):
         (blown_up(MODEL, 1e30, "--max-update 99"), "the gradients overflow"),
     ],
 )
+@pytest.mark.slow
 def test_divergence_stops_early_and_the_last_good_checkpoint_survives(toy_data, tmp_path, flags, symptom):
     with pytest.raises(UserError, match=f"training diverged at update .*{symptom}.*Lower --lr"):
         traced(toy_data, tmp_path, flags)
@@ -112,6 +115,7 @@ def test_noisy_batches_and_spikes_that_heal_are_not_divergence():
     assert 0 < longest < 50
 
 
+@pytest.mark.slow
 def test_a_healthy_run_on_tiny_batches_at_a_high_rate_is_never_doubted(toy_data, tmp_path):
     flags = f"{MODEL} --max-tokens 64 --lr 1e-2 --label-smoothing 0 --max-update 120 --divergence-patience 1"
     losses = [loss for _, loss, _ in traced(toy_data, tmp_path, flags)]
@@ -120,7 +124,7 @@ def test_a_healthy_run_on_tiny_batches_at_a_high_rate_is_never_doubted(toy_data,
 
 
 @pytest.mark.parametrize(
-    ("flags", "warned"),
+    ("flags", "risky"),
     [
         ("--arch deep_transformer_tiny --no-encoder-normalize-before", True),
         ("--arch deep_transformer_tiny", False),
@@ -129,26 +133,25 @@ def test_a_healthy_run_on_tiny_batches_at_a_high_rate_is_never_doubted(toy_data,
         ("--arch transformer --encoder-normalize-before", False),
     ],
 )
-def test_a_deep_post_norm_stack_draws_a_warning(toy_data, tmp_path, caplog, flags, warned):
+@pytest.mark.slow
+def test_a_deep_post_norm_stack_draws_a_warning(toy_data, tmp_path, warned, flags, risky):
     train(
         toy_data, tmp_path, f"{flags} {FAST} --encoder-layers 12 --decoder-layers 3 --max-update 1 --no-save"
     )
-    assert ("a post-norm encoder of 12 layers often diverges" in caplog.text) == warned
+    assert warned(12, "--encoder-normalize-before") == risky
 
 
-def test_inspect_grad_logs_every_layer_in_any_precision(toy_data, tmp_path, caplog):
-    caplog.set_level(logging.INFO, "fairseq_ext")
+def test_inspect_grad_records_every_layer_in_any_precision(toy_data, tmp_path):
     norms = []
-    for precision in "", "--bf16":
-        caplog.clear()
+    for name, precision in ("full", ""), ("half", "--bf16"):
         train(
             toy_data,
-            tmp_path,
-            f"{MODEL} --inspect-grad True --log-interval 2 --max-update 2 --no-save {precision}",
+            tmp_path / name,
+            f"{MODEL} --inspect-grad True --log-interval 2 --max-update 2 --disable-validation {precision}",
         )
-        lines = [line.split(" gradient norms by layer: ") for line in caplog.messages if "by layer" in line]
-        assert [(side, len(values.split())) for side, values in lines] == [("encoder", 2), ("decoder", 1)]
-        norms.append([float(value) for _, values in lines for value in values.split()])
+        record = json.loads((tmp_path / name / "gradients.jsonl").read_text())
+        assert (record["update"], len(record["encoder"]), len(record["decoder"])) == (2, 2, 1)
+        norms.append(record["encoder"] + record["decoder"])
     assert min(norms[0]) > 0
     assert norms[1] == pytest.approx(norms[0], rel=0.1)
 
@@ -162,6 +165,7 @@ def test_inspect_grad_logs_every_layer_in_any_precision(toy_data, tmp_path, capl
         pytest.param(MODEL, "--fp16", marks=pytest.mark.gpu),
     ],
 )
+@pytest.mark.slow
 def test_half_precision_trains_and_decodes(toy_data, tmp_path, model, precision):
     losses = traced(toy_data, tmp_path, f"{model.replace('--cpu', '')} {precision} --max-update 12")
     assert losses[-1][1] < losses[0][1] - 0.3

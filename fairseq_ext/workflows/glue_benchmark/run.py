@@ -15,11 +15,9 @@ from fairseq_ext.checkpoints import store
 from fairseq_ext.checkpoints.loading import load_pretrained
 from fairseq_ext.corpus.glue_files import read_split
 from fairseq_ext.corpus.glue_tasks import TASKS
-from fairseq_ext.training.resume import differences
 from fairseq_ext.utils.errors import UserError
-from fairseq_ext.utils.files import refuse_existing, write_json
 from fairseq_ext.workflows.commands import execute, script
-from fairseq_ext.workflows.folder import locked
+from fairseq_ext.workflows.folder import SETTINGS, OutputFolder, Settings
 from fairseq_ext.workflows.glue_benchmark import plan
 from fairseq_ext.workflows.glue_benchmark.evaluation import evaluate
 from fairseq_ext.workflows.glue_benchmark.request import GlueRequest
@@ -27,7 +25,21 @@ from fairseq_ext.workflows.progress import TrainingProgress
 
 logger = logging.getLogger(__name__)
 FORMAT = 1
-SETTINGS = "settings.json"
+
+
+class _TaskFolder(OutputFolder):
+    def outputs(self) -> list[Path]:
+        return list(self.path.glob("*"))
+
+
+class _BenchmarkFolder(OutputFolder):
+    """The settings are recorded by task, so that tasks can be added."""
+
+    def recorded_settings(self) -> Settings | None:
+        return {} if any(self.path.glob(f"*/{SETTINGS}")) else None
+
+    def record_settings(self) -> None:
+        """It has none of its own."""
 
 
 def _task_names(request: GlueRequest) -> list[str]:
@@ -46,20 +58,6 @@ def _settings(request: GlueRequest, weights: str, examples: object) -> dict[str,
         "--from-scratch": request.from_scratch,
         "the flags after --": shlex.join(request.train_flags) or "none",
     }
-
-
-def _refuse_another_run(folder: Path, settings: dict[str, Any]) -> None:
-    if not (folder / SETTINGS).is_file():
-        refuse_existing(folder)
-        return
-    try:
-        changes = differences(json.loads((folder / SETTINGS).read_bytes()), settings)
-    except (ValueError, TypeError):
-        raise UserError(f"{folder / SETTINGS} is damaged; choose another --out") from None
-    if changes:
-        raise UserError(
-            f"{folder} holds a different run: {'; '.join(changes.values())}; undo that or choose another --out"
-        )
 
 
 def _fine_tune(flags: list[str], args: Namespace, folder: Path, lock: int) -> Path:
@@ -86,15 +84,14 @@ def run_glue(request: GlueRequest) -> dict[str, Any]:
     weights, plans = store.fingerprint(load_pretrained(request.model)), {}
     for name in _task_names(request):  # whatever would fail hours in must fail now
         splits = [read_split(request.data / name, split) for split in ("train", *TASKS[name].dev_sets)]
-        plans[name] = _settings(request, weights, splits), *plan.training_flags(request, name, len(splits[0]))
-        _refuse_another_run(request.out / name, plans[name][0])
-    if not any(request.out.glob(f"*/{SETTINGS}")):
-        refuse_existing(request.out / "results.json")
+        folder = _TaskFolder(request.out / name, "run", _settings(request, weights, splits))
+        plans[name] = folder, *plan.training_flags(request, name, len(splits[0]))
+        folder.check()
 
-    tasks = {}
-    with locked(request.out) as lock:
-        for name, (settings, flags, args) in plans.items():
-            write_json(request.out / name / SETTINGS, settings)
+    tasks, out = {}, _BenchmarkFolder(request.out, "run", {})
+    with out.open() as lock:
+        for name, (folder, flags, args) in plans.items():
+            folder.record_settings()
             device, runs = "cuda" if torch.cuda.is_available() and not args.cpu else "cpu", []
             for seed in range(1, request.runs + 1):
                 model = _fine_tune(
@@ -104,7 +101,7 @@ def run_glue(request: GlueRequest) -> dict[str, Any]:
                 logger.info("%s, seed %d: %s", name, seed, describe(runs[-1]))
             tasks[name] = _summary(runs)
         results = {"average": statistics.mean(task["score"] for task in tasks.values()), "tasks": tasks}
-        write_json(request.out / "results.json", results)
+        out.write_results(results)
     return results
 
 

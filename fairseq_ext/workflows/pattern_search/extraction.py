@@ -4,6 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from fairseq_ext.checkpoints import store
+from fairseq_ext.config import presets
 from fairseq_ext.nn import patterns, supernet
 
 
@@ -17,7 +18,9 @@ def pattern_of(model: Any, path: str) -> str:
 def flags_of(model: Any, path: str) -> Namespace:
     """The supernet's resolved flags, with this path for the pattern and the ordinary --arch."""
     layers = supernet.fill(model.encoder.stack.config.layers, path)
-    arch = model.args.arch.replace("_supernet", "")
+    arch = model.args.arch
+    if presets.table_of(ordinary := arch.replace("_supernet", "")):
+        arch = ordinary
     changes = {"arch": arch, "_name": arch, "encoder_pattern": patterns.format_layers(layers)}
     return Namespace(
         **vars(model.args) | changes | {"encoder_layers": len(layers), "encoder_layers_to_keep": None}

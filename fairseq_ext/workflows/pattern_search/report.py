@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
-from itertools import accumulate
+from itertools import accumulate, cycle
 from pathlib import Path
 
 from matplotlib.colors import ListedColormap
@@ -15,6 +15,7 @@ from fairseq_ext.utils.files import whole_file, write_text
 
 SHOWN = 10
 _COLOURS = dict(zip("csfd", ("#E69F00", "#56B4E9", "#DDDDDD", "#009E73"), strict=True))  # Okabe and Ito's
+_MORE_COLOURS = ("#CC79A7", "#F0E442", "#0072B2", "#D55E00")  # for the letters of extensions
 
 
 @dataclass(frozen=True)
@@ -46,18 +47,18 @@ def plot(history: Sequence[Candidate], best: Sequence[str], metric: str, path: P
     course.xaxis.set_major_locator(MaxNLocator(integer=True))
     course.legend()
 
-    letters = [letter for letter in _COLOURS if letter in "".join(best)]
+    used = set("".join(best))
+    palette = _COLOURS | dict(zip(sorted(used - _COLOURS.keys()), cycle(_MORE_COLOURS), strict=False))
+    letters = [letter for letter in palette if letter in used]
     cells = [[letters.index(letter) for letter in pattern] for pattern in best]
-    colours = ListedColormap([_COLOURS[letter] for letter in letters])
+    colours = ListedColormap([palette[letter] for letter in letters])
     edges = [[edge + 0.5 for edge in range(count + 1)] for count in (len(best[0]), len(best))]
     top.pcolormesh(*edges, cells, cmap=colours, vmin=0, vmax=len(letters), edgecolors="white")
     top.set(xlabel="position, from input to output", ylabel="rank", title="The best patterns")
     top.set_yticks(range(1, len(best) + 1))
     top.xaxis.set_major_locator(MaxNLocator(integer=True))
     top.invert_yaxis()
-    legend = [
-        Patch(color=_COLOURS[letter], label=f"{letter}: {SUBLAYERS[letter].name}") for letter in letters
-    ]
+    legend = [Patch(color=palette[letter], label=f"{letter}: {SUBLAYERS[letter].name}") for letter in letters]
     figure.legend(handles=legend, loc="outside lower right", ncols=len(letters), frameon=False)
     with whole_file(path) as draft:
         figure.savefig(draft, format="png", dpi=120)

@@ -8,13 +8,12 @@ import torch
 from tqdm import tqdm
 
 from fairseq_ext.checkpoints import store
+from fairseq_ext.checkpoints.loading import require_ours
 from fairseq_ext.nn import supernet
 from fairseq_ext.ordering.evolution import Space, evolve
 from fairseq_ext.plugin.loading import load_model
 from fairseq_ext.utils.errors import UserError
-from fairseq_ext.utils.files import refuse_existing, remove_drafts, write_json
 from fairseq_ext.utils.options import dashed
-from fairseq_ext.workflows.folder import locked
 from fairseq_ext.workflows.pattern_search import report
 from fairseq_ext.workflows.pattern_search.extraction import extract, pattern_of
 from fairseq_ext.workflows.pattern_search.fitness import HeldOut
@@ -73,19 +72,15 @@ def search(request: SearchRequest) -> list[Candidate]:
         raise UserError(
             f"{request.supernet} is not a supernet; train one with a _supernet --arch, or ? in --encoder-pattern"
         )
+    require_ours(state, request.supernet)
     held_out = HeldOut(state, request.data, request.split, request.examples)
     model = load_model(state, request.supernet, held_out.dictionaries)
     sizes = Sizes(model, held_out.dictionaries)
     space = sizes.space(
         *(("macs", request.max_macs) if request.max_macs else ("parameters", request.max_parameters))
     )
-    settings, out = _settings(request, state, held_out), request.out
-    if not Journal(out, settings).scores and any(not path.name.startswith(".") for path in out.glob("*")):
-        refuse_existing(out)
-
-    with locked(out):
-        remove_drafts(out)
-        journal = Journal(out, settings)
+    out, journal = request.out, Journal(request.out, _settings(request, state, held_out))
+    with journal.open():
         if journal.scores:
             logger.info(f"resuming with {len(journal.scores):,} patterns scored")
         model.to("cuda" if torch.cuda.is_available() and not request.cpu else "cpu")
@@ -105,15 +100,14 @@ def search(request: SearchRequest) -> list[Candidate]:
         paths = sorted(met, key=lambda path: held_out.rank(journal.scores[path]))
         ranking = [candidates[path] for path in paths]
 
-        (out / "results.json").unlink(missing_ok=True)  # it must never describe another model.pt
+        journal.clear_results()
         store.save(extract(state, model.cpu(), paths[0]), out / "model.pt")
         report.write_ranking(ranking, out / "ranking.tsv")
         best = [
             "".join(supernet.fill(model.encoder.stack.config.layers, path)) for path in paths[: report.SHOWN]
         ]
         report.plot(list(candidates.values()), best, held_out.metric, out / "search.png")
-        write_json(
-            out / "results.json",
+        journal.write_results(
             dataclasses.asdict(ranking[0]) | {"metric": held_out.metric, "scored": len(ranking)},
         )
     return ranking

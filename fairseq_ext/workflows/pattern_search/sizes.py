@@ -25,7 +25,7 @@ class Sizes:
         with torch.device("meta"):
             self.uniform = {  # of the path that has this letter everywhere
                 letter: _measure(build_model(flags_of(model, letter * self.length), dictionaries))
-                for letter in supernet.CANDIDATES
+                for letter in model.encoder.stack.config.candidates
             }
 
     def of(self, path: str, unit: str) -> int:

@@ -18,6 +18,8 @@ def _builds_on_a_model(request: Request) -> bool:
 
 def with_default_model(request: Request) -> Request:
     """Model flags, weights to start from and a folder's own run all keep `Request`'s DLCL as their base."""
+    if (request.data / "dict.txt").is_file():
+        return replace(request, arch="deep_transformer_lm_tiny")
     saved = [store.options(store.load(path), "model") for path in average.files(request.checkpoints)[-1:]]
     if _builds_on_a_model(request) or any(flags.get("arch") == request.arch for flags in saved):
         return request

@@ -70,4 +70,6 @@ def evaluate(request: Request, data: DataFolder, split: str, command: list[str],
         found |= zip(skipped, texts, strict=True)
     hypotheses = [found[index] for index in range(len(source_ids))]
     write_text(request.out / f"{split}.hyp.{data.target_lang}", "".join(line + "\n" for line in hypotheses))
-    return score(hypotheses, data.references(split), data.target_lang, request.protocols)
+    return score(
+        hypotheses, data.references(split), data.target_lang, request.protocols, lowercase=codec.lowercase
+    )

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from fairseq.models import ARCH_MODEL_REGISTRY, FairseqEncoderDecoderModel
@@ -38,7 +37,7 @@ _FOREIGN_FLAGS = {
 }
 
 
-class _Flags:
+class Flags:
     """The user's flags, and defaults for those that are missing."""
 
     def __init__(self, given: Sequence[str]) -> None:
@@ -60,7 +59,7 @@ class _Flags:
         return self.added + self.given
 
 
-def _batching(flags: _Flags, request: Request, args: Any, schedule: Schedule, ranks: int) -> None:
+def _batching(flags: Flags, request: Request, args: Any, schedule: Schedule, ranks: int) -> None:
     longest = max(getattr(args, f"max_{side}_positions", POSITIONS) for side in ("source", "target"))
     flags.default("--skip-invalid-size-inputs-valid-test")  # of validation; every test line is translated
     if "--update-freq" in flags.names or (args.batch_size and args.max_tokens is None):
@@ -93,7 +92,7 @@ def _batching(flags: _Flags, request: Request, args: Any, schedule: Schedule, ra
     )
 
 
-def _budget(flags: _Flags, request: Request, args: Any, schedule: Schedule) -> None:
+def _budget(flags: Flags, request: Request, args: Any, schedule: Schedule) -> None:
     if request.minutes:
         flags.fixed("--stop-time-hours", f"{request.minutes / 60:.6g}", "--minutes")
     timed = request.minutes or "--stop-time-hours" in flags.names
@@ -110,7 +109,16 @@ def _budget(flags: _Flags, request: Request, args: Any, schedule: Schedule) -> N
         flags.default("--warmup-init-lr", 1e-7)
 
 
-def _saving(flags: _Flags, request: Request) -> None:
+def add_optimizer(flags: Flags, request: Request, schedule: Schedule) -> None:
+    """With its rate, schedule and budget."""
+    flags.default("--optimizer", "fused_adam")
+    args = parse_training_flags(flags.all(), known_only=True)  # the scheduler may still bring flags
+    if hasattr(args, "adam_betas"):
+        flags.default("--adam-betas", f"(0.9,{schedule.beta2})")
+    _budget(flags, request, args, schedule)
+
+
+def add_saving(flags: Flags, request: Request) -> None:
     flags.default("--save-interval-updates", 1000)
     if request.average_best and "--disable-validation" in flags.names:
         raise UserError("--average-best contradicts --disable-validation; drop one")
@@ -133,33 +141,45 @@ def check_fp16(args: Any, gpu: bool, dry_run: bool) -> None:
         raise UserError("--fp16 needs a GPU, and there is none; drop it, or use --bf16")
 
 
+def first_flags(request: Request, task: str, refuse_foreign: bool = True) -> Flags:
+    flags = Flags(request.train_flags)
+    if refuse_foreign and (foreign := sorted(flags.names & _FOREIGN_FLAGS.keys())):
+        raise UserError(f"{foreign[0]} does not work under run; {_FOREIGN_FLAGS[foreign[0]]}")
+    flags.added.append(str(request.data.absolute()))
+    flags.fixed("--arch", request.arch, "run's own --arch")
+    flags.fixed("--save-dir", request.checkpoints.absolute(), "--out")
+    flags.default("--task", task)
+    if request.grow_by:
+        if not issubclass(ARCH_MODEL_REGISTRY[request.arch], DeepModel):
+            raise UserError(f"the stock {request.arch} cannot grow; use --arch deep_transformer")
+        flags.fixed("--grow-by", request.grow_by, "run's own --grow-by")
+    for name, wanted in ("--fp16", request.fp16), ("--bf16", request.bf16):
+        if wanted:
+            flags.default(name)
+    return flags
+
+
+def last_flags(flags: Flags, ranks: int, gpu: bool) -> list[str]:
+    flags.default("--distributed-world-size", ranks)
+    flags.default("--num-workers", int(gpu))
+    flags.default("--log-interval", 20)
+    flags.default("--log-format", "json")
+    return flags.all()
+
+
 def training_flags(request: Request, data: DataFolder, ranks: int, gpu: bool) -> list[str]:
     if not issubclass(ARCH_MODEL_REGISTRY[request.arch], FairseqEncoderDecoderModel):
         raise UserError(
             f"{request.arch} is not a translation model; train it with fairseq-train and its own task"
         )
-    flags = _Flags(request.train_flags)
-    if foreign := sorted(flags.names & _FOREIGN_FLAGS.keys()):
-        raise UserError(f"{foreign[0]} does not work under run; {_FOREIGN_FLAGS[foreign[0]]}")
-    flags.added.append(str(Path(data.path).absolute()))
-    flags.fixed("--arch", request.arch, "run's own --arch")
-    flags.fixed("--save-dir", request.checkpoints.absolute(), "--out")
-    flags.default("--task", "deep_translation")
-    if request.grow_by:
-        if not issubclass(ARCH_MODEL_REGISTRY[request.arch], DeepModel):
-            raise UserError(f"the stock {request.arch} cannot grow; use --arch deep_transformer")
-        flags.fixed("--grow-by", request.grow_by, "run's own --grow-by")
+    flags = first_flags(request, "deep_translation")
     for name, short, language in (
         ("--source-lang", "-s", data.source_lang),
         ("--target-lang", "-t", data.target_lang),
     ):
         if short not in flags.names:
             flags.default(name, language)
-    for name, wanted in ("--fp16", request.fp16), ("--bf16", request.bf16):
-        if wanted:
-            flags.default(name)
     flags.default("--criterion", "fused_label_smoothed_cross_entropy")
-    flags.default("--optimizer", "fused_adam")
 
     args = parse_training_flags(flags.all(), known_only=True)  # the scheduler may still bring flags
     check_fp16(args, gpu, request.dry_run)
@@ -174,13 +194,7 @@ def training_flags(request: Request, data: DataFolder, ranks: int, gpu: bool) ->
         flags.default("--share-all-embeddings")
     if hasattr(args, "label_smoothing"):
         flags.default("--label-smoothing", 0.1)
-    if hasattr(args, "adam_betas"):
-        flags.default("--adam-betas", f"(0.9,{schedule.beta2})")
-    _budget(flags, request, args, schedule)
+    add_optimizer(flags, request, schedule)
     _batching(flags, request, args, schedule, ranks)
-    _saving(flags, request)
-    flags.default("--distributed-world-size", ranks)
-    flags.default("--num-workers", int(gpu))
-    flags.default("--log-interval", 20)
-    flags.default("--log-format", "json")
-    return flags.all()
+    add_saving(flags, request)
+    return last_flags(flags, ranks, gpu)

@@ -25,6 +25,7 @@ class Request:
     beam: int = Decoding.beam
     lenpen: float = Decoding.lenpen
     protocols: Sequence[str] = ()
+    eval_flags: Sequence[str] | None = None  # a language model's, for fairseq-eval-lm
     dry_run: bool = False
     train_flags: Sequence[str] = ()
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from measures import values
-from plotting import save
+
+from fairseq_ext.inspection.plotting import save
+from fairseq_ext.workflows.study.measures import values
 
 BLUE, GREY = "#2f6fba", "#b9c4d2"
 

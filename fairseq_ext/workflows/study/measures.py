@@ -10,18 +10,18 @@ from typing import Any
 
 import torch
 from scipy import stats
-from trials import Budget, Entry, Trial
 
 from fairseq_ext.api import load
 from fairseq_ext.checkpoints import store
+from fairseq_ext.checkpoints.loading import restore_model
 from fairseq_ext.corpus.folder import DataFolder
 from fairseq_ext.inspection.summary import summarize
 from fairseq_ext.nn.costs import Lengths
-from fairseq_ext.plugin.loading import load_model
 from fairseq_ext.scoring import score
 from fairseq_ext.utils.text import read_lines
+from fairseq_ext.workflows.study.trials import Budget, Entry, Trial
 
-logger = logging.getLogger("fairseq_ext.study")
+logger = logging.getLogger(__name__)
 METRICS = ("bleu", "chrf")
 LEVEL = 0.05
 TIMED_LINES, TIMED_ROUNDS = 500, 3
@@ -65,23 +65,25 @@ def verdict(ours: list[float], theirs: list[float], p_value: float) -> str:
 
 
 def _paired(ours: Entry, theirs: Entry, data: DataFolder, systems: dict[str, Any]) -> dict[str, Any] | None:
-    """Could the choice of test lines explain the difference, for any seed? Could the choice of seeds?"""
+    """Two tests of the difference: a paired bootstrap over the test lines for each seed, and a t-test over seeds."""
     if any(trial.diverged for trial in (*ours.seeds, *theirs.seeds)):
         return None
     split, tests = data.test_splits[0], []
     for pair in zip(ours.seeds, theirs.seeds, strict=True):
         lines, baseline = (list(read_lines(each.folder / f"{split}.hyp.{data.target_lang}")) for each in pair)
-        tests.append(score(lines, data.references(split), data.target_lang, baseline=baseline).to_json())
+        uncased = data.target_codec.lowercase
+        scores = score(lines, data.references(split), data.target_lang, baseline=baseline, lowercase=uncased)
+        tests.append(scores.to_json())
     found = {}
     for name in METRICS:
-        scores = [test[name] for test in tests]
+        own = [test[name] for test in tests]
         others, p_values = ([test[f"{name}_baseline"][key] for test in tests] for key in ("score", "p_value"))
-        of_seeds = seed_test(scores, others, [values(system, name) for system in systems.values()])
+        of_seeds = seed_test(own, others, [values(system, name) for system in systems.values()])
         found[name] = {
-            "difference": statistics.fmean(scores) - statistics.fmean(others),
+            "difference": statistics.fmean(own) - statistics.fmean(others),
             "p_lines": p_values,
             "p_seeds": of_seeds,
-            "verdict": verdict(scores, others, max(*p_values, of_seeds)),
+            "verdict": verdict(own, others, max(*p_values, of_seeds)),
         }
     return found
 
@@ -103,7 +105,7 @@ def _decoding_speeds(trials: dict[str, Trial], data: DataFolder) -> dict[str, fl
 
 def _size(trial: Trial) -> dict[str, int]:
     path = trial.request.model
-    summary = summarize(load_model(store.load(path), path), Lengths())
+    summary = summarize(restore_model(store.load(path), path), Lengths())
     return {"parameters": summary.parameters, "macs": summary.macs}
 
 

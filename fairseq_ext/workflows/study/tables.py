@@ -3,8 +3,9 @@
 import statistics
 from typing import Any
 
-from measures import METRICS, values
 from tabulate import tabulate
+
+from fairseq_ext.workflows.study.measures import METRICS, values
 
 Study = dict[str, Any]
 

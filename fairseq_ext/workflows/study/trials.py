@@ -15,7 +15,6 @@ from pathlib import Path
 from subprocess import run as run_command
 
 import torch
-from entrants import System
 
 from fairseq_ext.training.divergence import DIVERGED
 from fairseq_ext.utils.errors import ERROR_PREFIX, UserError
@@ -24,8 +23,9 @@ from fairseq_ext.utils.processes import end_with_parent
 from fairseq_ext.workflows.logs import validation_losses
 from fairseq_ext.workflows.run.request import Request
 from fairseq_ext.workflows.run.translation import run
+from fairseq_ext.workflows.study.systems import System
 
-logger = logging.getLogger("fairseq_ext.study")
+logger = logging.getLogger(__name__)
 VALIDATIONS = 4
 
 

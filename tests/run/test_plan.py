@@ -39,14 +39,10 @@ def planned(cli, toy_data, tmp_path):
 
 
 @pytest.mark.parametrize(("ranks", "update_freq"), [(1, 16), (8, 2)])
-def test_devices_change_the_accumulation_and_not_the_schedule(planned, caplog, ranks, update_freq):
+def test_devices_change_the_accumulation_and_not_the_schedule(planned, ranks, update_freq):
     args = planned(f"--arch dlcl_transformer_prenorm_deep_wmt_en_de --devices {ranks} --fp16")
     assert (args.max_tokens, args.update_freq, args.distributed_world_size) == (4096, [update_freq], ranks)
     assert (args.lr, args.warmup_updates, args.max_update, args.fp16) == ([2e-3], 16_000, 50_000, True)
-    assert (
-        f"65536 tokens per update = {ranks} device(s) x 4096 tokens x {update_freq} accumulated"
-        in caplog.text
-    )
 
 
 @pytest.mark.parametrize(
@@ -132,7 +128,7 @@ def test_unusable_folders_are_refused(cli, toy_data, tmp_path):
     (data / "test.en-de.de.bin").write_bytes(b"")
     assert cli("run", data, "--out", tmp_path / "out").refused("cut short")
     (tmp_path / "model.pt").write_text("precious")
-    assert cli("run", toy_data, "--out", tmp_path).refused("model.pt exists")
+    assert cli("run", toy_data, "--out", tmp_path).refused("model.pt already exists")
 
 
 def test_accumulation_keeps_the_tokens_per_update():

@@ -2,13 +2,13 @@
 
 import pytest
 
-from fairseq_ext.config import unused_flags as idle
+from fairseq_ext.config import unused_flags
 from tests.helpers import resolved
 
 
 @pytest.fixture(autouse=True)
 def _forget_warnings():
-    idle._warn_once.cache_clear()
+    unused_flags._warn_once.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def _forget_warnings():
         ("delight_transformer --decoder-attention-heads 7", "an s in --decoder-pattern"),
     ],
 )
-def test_an_idle_flag_draws_one_warning(caplog, flags, words):
+def test_an_unused_flag_draws_one_warning(caplog, flags, words):
     for _ in range(2):
         resolved(f"--arch {flags}")
     (message,) = caplog.messages

@@ -15,8 +15,9 @@ from fairseq_ext.checkpoints import store
 from fairseq_ext.corpus.folder import DataFolder
 from fairseq_ext.scoring import score
 from fairseq_ext.utils.errors import UserError
-from fairseq_ext.workflows import folder as locking
+from fairseq_ext.workflows import folder
 from fairseq_ext.workflows.commands import execute
+from fairseq_ext.workflows.logs import training_losses
 from fairseq_ext.workflows.progress import Progress
 from tests.helpers import fairseq
 from tests.training import helpers
@@ -52,10 +53,11 @@ def lines(path):
 
 def updates_logged(out):
     log = out / "train.log"
-    return log.read_bytes().count(b"| train_inner |") if log.exists() else 0
+    return len(training_losses(log)) if log.exists() else 0
 
 
-def test_a_timed_run_on_awkward_paths_and_test_sets(cli, toy_data, tmp_path, monkeypatch, caplog):
+@pytest.mark.slow
+def test_a_timed_run_on_awkward_paths_and_test_sets(cli, toy_data, tmp_path, monkeypatch, warned):
     root, text = tmp_path / """it's "Köln" 北京 $x [1] a,b=c \\""", toy_data.parent / "text"
     root.mkdir()
     monkeypatch.chdir(root)
@@ -80,7 +82,7 @@ def test_a_timed_run_on_awkward_paths_and_test_sets(cli, toy_data, tmp_path, mon
     hypotheses = lines(out / "test1.hyp.de")
     assert len(hypotheses) == 5
     assert hypotheses[1] == ""
-    assert "line 5 has" in caplog.text
+    assert warned("line 5")
     assert hypotheses[4:] == fairseq_ext.load(out / "model.pt").translate(lines(root / "odd.en")[4:], beam=1)
     state = last(out / "checkpoints")
     assert state["extra_state"]["previous_training_time"] > 3
@@ -89,6 +91,7 @@ def test_a_timed_run_on_awkward_paths_and_test_sets(cli, toy_data, tmp_path, mon
 
 
 @linux
+@pytest.mark.slow
 def test_a_run_that_is_killed_continues_to_the_same_model(cli, toy_data, tmp_path, monkeypatch, caplog):
     def command(out, *own, more=""):
         flags = f"--lr-scheduler inverse_sqrt --max-update {budget} {more}"
@@ -102,7 +105,7 @@ def test_a_run_that_is_killed_continues_to_the_same_model(cli, toy_data, tmp_pat
     try:
         os.kill(child.pid, signal.SIGKILL)
         assert child.wait() == -signal.SIGKILL
-        monkeypatch.setattr(locking, "WAIT_SECONDS", 0.3)
+        monkeypatch.setattr(folder, "WAIT_SECONDS", 0.3)
         assert cli(*command(out)).refused("another run is using")
     finally:
         os.kill(trainer, signal.SIGCONT)
@@ -131,7 +134,8 @@ def test_a_run_that_is_killed_continues_to_the_same_model(cli, toy_data, tmp_pat
 
 
 @linux
-def test_the_stock_model_on_two_devices_and_a_plain_folder(cli, toy_data, tmp_path, caplog):
+@pytest.mark.slow
+def test_the_stock_model_on_two_devices_and_a_plain_folder(cli, toy_data, tmp_path, warned):
     source = DataFolder(toy_data)
     for codec in source.source_codec, source.target_codec:
         for split in "train", "valid", "test":
@@ -159,8 +163,8 @@ def test_the_stock_model_on_two_devices_and_a_plain_folder(cli, toy_data, tmp_pa
     assert cli(*command(updates + 2), "--no-scale-embedding").refused("--no-scale-embedding")
     outcome = cli(*command(updates + 2))
     assert outcome.status == 0, outcome.err
-    assert "has no raw references" in caplog.text
-    assert "line 31 has" in caplog.text
+    assert warned(tmp_path / "data", "fairseq-ext score")
+    assert warned("line 31")
     assert store.record(last(out / "checkpoints"))["training"]["layout"][0] == 2
     assert results(out)["updates"] == updates + 2
     assert len(lines(out / "test.hyp.de")) == 31
@@ -171,9 +175,10 @@ def assert_one_leader_scored(out, outputs):
     assert store.record(last(out / "checkpoints"))["training"]["layout"][0] == 2
     assert results(out)["updates"] == 4
     assert ["sacreBLEU" in output for output in outputs] == [True, False]
-    assert all("512 tokens per update = 2 device(s) x 256 tokens x 1" in output for output in outputs)
+    assert last(out / "checkpoints")["cfg"]["dataset"]["max_tokens"] == 256
 
 
+@pytest.mark.slow
 def test_two_machines_under_torchrun(toy_data, tmp_path):
     place = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={helpers.free_port()}"]
     machines = []
@@ -200,6 +205,7 @@ def test_two_machines_under_torchrun(toy_data, tmp_path):
     assert_one_leader_scored(tmp_path / "out", outputs)
 
 
+@pytest.mark.slow
 def test_two_slurm_tasks(toy_data, tmp_path):
     scontrol = tmp_path / "scontrol"
     scontrol.write_text(
