@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, required=True, metavar="DATA", help="the folder to write")
     add("--vocab-size", type=positive_int, metavar="N", help="most pieces (default: suits the corpus)")
     add("--lowercase", action="store_true", help="lower-case the text, now and when fine-tuning")
+    add("--keep-overlap", action="store_true", help="keep training lines that are also validation text")
     add = parser.add_mutually_exclusive_group(required=True).add_argument
     add("--valid", type=Path, metavar="F", help="validation text")
     add("--valid-every", type=positive_int, metavar="N", help="or hold out every Nth training line")

@@ -22,11 +22,11 @@ class Codec:
     symbols: list[str] = field(repr=False)
     subwords: str | None = None
     model: bytes | None = field(default=None, repr=False)
-    tokenizer: str = "none"
+    tokenizer: str = "none"  # as `tokenizers.stored_name` gives it
     lowercase: bool = False
 
     def __post_init__(self) -> None:
-        if self.subwords not in (None, *MODELS) or self.tokenizer not in TOKENIZERS:
+        if self.subwords not in (None, *MODELS) or self.tokenizer.partition(":")[0] not in TOKENIZERS:
             raise UserError(f"unknown text processing {self.tokenizer}, {self.subwords}; upgrade fairseq-ext")
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
@@ -41,7 +41,10 @@ class Codec:
     def decode(self, ids: Sequence[int]) -> str:
         """One line of raw text. Of the special symbols only the unknown one shows."""
         pieces = [self._symbol(id_) for id_ in ids if id_ >= UNK]
-        words = self._subwords.join([piece for piece in pieces if not is_filler(piece)])
+        return self.detokenize(self._subwords.join([piece for piece in pieces if not is_filler(piece)]))
+
+    def detokenize(self, words: str) -> str:
+        """The last step of `decode`, for text whose subwords are already joined."""
         # Byte pieces can spell anything, a line break included.
         return clean(word_tokenizer(self.tokenizer, self.language).join(words))
 

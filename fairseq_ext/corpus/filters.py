@@ -51,10 +51,10 @@ class SeenPairs:
 
     def repeats(self, pairs: Iterable[tuple[str, str]]) -> np.ndarray:
         """For each pair, whether it came before, in this call or an earlier one."""
-        digests = [hashlib.blake2b(f"{a}\n{b}".encode(), digest_size=8).digest() for a, b in pairs]
-        hashes, first = np.unique(np.frombuffer(b"".join(digests), np.uint64), return_index=True)
+        digests = _hashes(f"{a}\n{b}" for a, b in pairs)
+        hashes, first = np.unique(digests, return_index=True)
         for run in self._runs:
-            new = run[np.searchsorted(run, hashes).clip(max=len(run) - 1)] != hashes
+            new = ~_among(hashes, run)
             hashes, first = hashes[new], first[new]
         while self._runs and len(self._runs[-1]) <= 2 * len(hashes):
             hashes = np.sort(np.concatenate([self._runs.pop(), hashes]), kind="stable")
@@ -63,3 +63,29 @@ class SeenPairs:
         repeated = np.ones(len(digests), bool)
         repeated[first] = False
         return repeated
+
+
+class HeldOutLines:
+    """Validation lines, compared without case. Each takes 8 bytes."""
+
+    def __init__(self, batches: Iterable[Sequence[str]]) -> None:
+        self._hashes = np.unique(np.concatenate([_hashes(()), *map(self._hash, batches)]))
+
+    def contains(self, lines: Sequence[str]) -> np.ndarray:
+        if not len(self._hashes):
+            return np.zeros(len(lines), bool)
+        return _among(self._hash(lines), self._hashes)
+
+    @staticmethod
+    def _hash(lines: Sequence[str]) -> np.ndarray:
+        return _hashes(map(str.lower, lines))
+
+
+def _hashes(texts: Iterable[str]) -> np.ndarray:
+    digests = [hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts]
+    return np.frombuffer(b"".join(digests), np.uint64)
+
+
+def _among(hashes: np.ndarray, run: np.ndarray) -> np.ndarray:
+    """Which hashes are in `run`, which is sorted and not empty."""
+    return run[np.searchsorted(run, hashes).clip(max=len(run) - 1)] == hashes

@@ -13,10 +13,10 @@ from fairseq_ext.corpus.cleaning import clean
 from fairseq_ext.corpus.filters import Batch, Dropped, SeenPairs
 from fairseq_ext.corpus.formats import Row
 from fairseq_ext.corpus.options import PrepareOptions
-from fairseq_ext.corpus.tokenizers import tokenize
+from fairseq_ext.corpus.tokenizers import stored_name, tokenize
 
 BATCH_CHARACTERS = 500_000
-# Far more than a sentence of 1,023 tokens has. Dropped unread, since tokenisers crawl on such lines.
+# Far more than a sentence of 1,023 tokens has. Dropped before tokenising, which is slow on such lines.
 MAX_CHARACTERS = 20_000
 
 
@@ -39,7 +39,7 @@ def batches_of(rows: Iterable[Row]) -> Iterator[Batch[str]]:
 def training_text(
     rows: Iterable[Row], held_out: Sequence[Row], options: PrepareOptions, dropped: Dropped
 ) -> Iterator[Batch[str]]:
-    """What is worth learning from, as the subword model should see it."""
+    """The pairs that pass the filters, cleaned and tokenised for the subword model."""
     for batch in _tokenized(_screened(rows, held_out, options, dropped), options):
         if options.length_unit == "words":
             lengths = np.array([[len(line.split()) for line in side] for side in batch])
@@ -68,10 +68,11 @@ def _screened(
 
 
 def _tokenize(batch: Batch[str], options: PrepareOptions) -> Batch[str]:
-    return (
-        tokenize(batch[0], options.tokenizer, options.source_lang, options.lowercase),
-        tokenize(batch[1], options.tokenizer, options.target_lang, options.lowercase),
+    sources, targets = (
+        tokenize(lines, stored_name(options.tokenizer, language), language, options.lowercase)
+        for lines, language in zip(batch, options.languages, strict=True)
     )
+    return sources, targets
 
 
 def _tokenized(batches: Iterator[Batch[str]], options: PrepareOptions) -> Iterator[Batch[str]]:

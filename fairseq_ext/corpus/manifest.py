@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Language:
-    tokenizer: str
+    tokenizer: str  # as `tokenizers.stored_name` gives it
     lowercase: bool
     subwords: str
     model: str  # relative to the folder, as are all paths here

@@ -1,10 +1,10 @@
-"""Raw text of one language to a data folder for a masked language model, in two streaming passes."""
+"""Raw text of one language to a data folder for a masked language model. The text is streamed."""
 
 import json
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from pathlib import Path
 
 from fairseq_ext.corpus import learning
@@ -12,6 +12,7 @@ from fairseq_ext.corpus.binary import Writer
 from fairseq_ext.corpus.cleaning import clean
 from fairseq_ext.corpus.codec import Codec
 from fairseq_ext.corpus.dictionary import FIRST_ID, read_dictionary, write_dictionary
+from fairseq_ext.corpus.filters import HeldOutLines
 from fairseq_ext.corpus.options import MAX_VOCAB_SIZE, usable_cores
 from fairseq_ext.corpus.progress import pairs_bar
 from fairseq_ext.utils.errors import UserError
@@ -33,6 +34,7 @@ class TextOptions:
     valid_every: int | None = None
     vocab_size: int | None = None
     lowercase: bool = False
+    keep_overlap: bool = False
 
 
 def _codec(symbols: list[str], model: bytes, lowercase: bool) -> Codec:
@@ -64,18 +66,39 @@ def _splits(options: TextOptions, task: str) -> Iterator[tuple[str, list[str]]]:
         done += count
 
 
+def _held_out(options: TextOptions) -> HeldOutLines:
+    """The lines that must not be trained on."""
+    if options.keep_overlap:
+        return HeldOutLines([])
+    if options.valid and not options.valid_every:
+        return HeldOutLines(_batches([options.valid], options.lowercase, "holding out"))
+    return HeldOutLines(batch for split, batch in _splits(options, "holding out") if split == "valid")
+
+
 def prepare_text(options: TextOptions) -> dict[str, dict[str, int]]:
-    """Write the folder `options.out`, whole or not at all. Returns the lines and tokens of each split."""
+    """Write the folder `options.out`, whole or not at all.
+
+    Returns the lines and tokens of each split, and as `overlap` the training lines that were dropped for being
+    in the validation text.
+    """
     if (options.vocab_size or 0) > MAX_VOCAB_SIZE:
         raise UserError(f"--vocab-size must be at most {MAX_VOCAB_SIZE:,}, not {options.vocab_size}")
     with whole_folder(options.out) as folder:
         for path in options.train:
-            next(read_lines(path), None)  # a missing file must not wait for its turn
+            next(read_lines(path), None)  # report a missing file before any slow work
+        held_out = _held_out(options)
+
+        def without_overlap(batch: list[str]) -> list[str]:
+            return list(compress(batch, ~held_out.contains(batch)))
+
         words = learning.count_words(
-            batch for split, batch in _splits(options, "reading") if split == "train"
+            without_overlap(batch) for split, batch in _splits(options, "reading") if split == "train"
         )
         if not words:
-            raise UserError("no training text is left; check --train, and that --valid-every is above 1")
+            raise UserError(
+                "no training text is left; check --train, that --valid-every is above 1, "
+                "and that not every line is also validation text (or add --keep-overlap)"
+            )
         characters = sum((len(word) + 1) * count for word, count in words.items())
         size = options.vocab_size or learning.suitable_size(words, characters)
         log.info(f"learning up to {size:,} pieces")
@@ -83,8 +106,11 @@ def prepare_text(options: TextOptions) -> dict[str, dict[str, int]]:
         codec = _codec(symbols, model, options.lowercase)
 
         writers = {split: Writer(folder / split, FIRST_ID + len(symbols)) for split in ("train", "valid")}
+        overlap = 0
         for split, batch in _splits(options, "encoding"):
-            writers[split].add(codec.encode_tokenized(batch, usable_cores()))
+            kept = without_overlap(batch) if split == "train" else batch
+            overlap += len(batch) - len(kept)
+            writers[split].add(codec.encode_tokenized(kept, usable_cores()))
         if not writers["valid"].sentences:
             raise UserError("there is no validation text; check --valid, or lower --valid-every")
         for writer in writers.values():
@@ -96,6 +122,7 @@ def prepare_text(options: TextOptions) -> dict[str, dict[str, int]]:
             split: {"lines": each.sentences, "tokens": int(each.counts.sum())}
             for split, each in writers.items()
         }
+        sizes["train"]["overlap"] = overlap
         write_json(
             folder / DESCRIPTION,
             {"format_version": FORMAT_VERSION, "lowercase": options.lowercase, "splits": sizes},

@@ -2,10 +2,11 @@
 
 Two passes, a batch at a time: the first cleans the training text into a spool and the second encodes it,
 with the vocabulary learned in between. Only the validation and test sets are held in memory.
+With --valid-every, an earlier pass collects the validation pairs, so that the filters know them.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +29,9 @@ from fairseq_ext.utils.files import whole_folder, write_json
 __all__ = ["PrepareOptions", "prepare"]
 
 MAX_HELD_OUT = 200_000
-_MENDS = {
+_FIXES = {
     "empty": "check that both sides hold text",
-    "overlap": "give other --valid and --test sets, or add --keep-overlap",
+    "overlap": "give other --valid and --test sets, raise --valid-every, or add --keep-overlap",
     "duplicate": "add --keep-duplicates",
     "too_long": "put one sentence on a line, or raise --max-length",
     "ratio": "check that the sides are aligned, or raise --max-ratio",
@@ -46,16 +47,14 @@ def prepare(options: PrepareOptions) -> dict[str, Any]:
         valid_set = open_set(options.valid, options.languages, options.tsv_columns) if options.valid else None
         test_sets = [open_set(place, options.languages, options.tsv_columns) for place in options.test]
         train_sets = [open_set(place, options.languages, options.tsv_columns) for place in options.train]
-        valid = _held_out(valid_set) if valid_set else []
+        valid = _held_out(valid_set) if valid_set else _every_nth(train_sets, options)
         tests = [_held_out(test_set) for test_set in test_sets]
 
         spool, dropped = Spool(folder / "spool"), Dropped()
         held_out = [row for rows in (valid, *tests) for row in rows]
-        for batch in training_text(_training_rows(train_sets, options, valid), held_out, options, dropped):
+        for batch in training_text(_training_rows(train_sets, options), held_out, options, dropped):
             spool.add(batch)
         _require_pairs("training", spool.pairs, dropped)
-        if not valid:
-            raise UserError(f"there are fewer than {options.valid_every} training pairs; lower --valid-every")
 
         codecs = build_codecs(spool, given, options)
         train = SplitWriter(folder, "train", " ".join(one.name for one in train_sets), codecs, options)
@@ -82,23 +81,33 @@ def _held_out(parallel: ParallelSet) -> list[Row]:
     return rows
 
 
-def _training_rows(sets: Sequence[ParallelSet], options: PrepareOptions, valid: list[Row]) -> Iterator[Row]:
-    """All the training sets in order, less the pairs that --valid-every moves to `valid`."""
+def _numbered_rows(sets: Sequence[ParallelSet], task: str) -> Iterator[tuple[int, Row]]:
     sizes = [one.size for one in sets if one.size is not None]
     number = 0
-    with pairs_bar("reading", sum(sizes) if len(sizes) == len(sets) else None) as bar:
-        for one in sets:
-            for row in one.rows():
-                number += 1
-                if number % 1000 == 0:
-                    bar.update(1000)
-                if not options.valid_every or number % options.valid_every:
-                    yield row
-                elif len(valid) < MAX_HELD_OUT:
-                    valid.append(row[:2])
-                else:
-                    raise UserError(f"--valid-every holds out over {MAX_HELD_OUT:,} pairs; raise it")
+    with pairs_bar(task, sum(sizes) if len(sizes) == len(sets) else None) as bar:
+        for number, row in enumerate(chain.from_iterable(one.rows() for one in sets), start=1):
+            if number % 1000 == 0:
+                bar.update(1000)
+            yield number, row
         bar.update(number % 1000)
+
+
+def _every_nth(sets: Sequence[ParallelSet], options: PrepareOptions) -> list[Row]:
+    """The training pairs that --valid-every holds out."""
+    every = options.valid_every
+    held = (row[:2] for number, row in _numbered_rows(sets, "holding out") if every and number % every == 0)
+    rows = list(islice(held, MAX_HELD_OUT + 1))
+    if not rows:
+        raise UserError(f"there are fewer than {every} training pairs; lower --valid-every")
+    if len(rows) > MAX_HELD_OUT:
+        raise UserError(f"--valid-every holds out over {MAX_HELD_OUT:,} pairs; raise it")
+    return rows
+
+
+def _training_rows(sets: Sequence[ParallelSet], options: PrepareOptions) -> Iterator[Row]:
+    """All the training sets in order, less the pairs that --valid-every holds out."""
+    every = options.valid_every
+    return (row for number, row in _numbered_rows(sets, "reading") if not every or number % every)
 
 
 def _with_progress(spool: Spool) -> Iterable[Batch[str]]:
@@ -111,8 +120,8 @@ def _with_progress(spool: Spool) -> Iterable[Batch[str]]:
 def _require_pairs(kind: str, kept: int, dropped: Dropped) -> None:
     if not kept:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items() if count)
-        mend = _MENDS[max(dropped, key=dropped.__getitem__)]
-        raise UserError(f"no {kind} pair is left (dropped: {reasons or 'none'}); {mend}")
+        fix = _FIXES[max(dropped, key=dropped.__getitem__)]
+        raise UserError(f"no {kind} pair is left (dropped: {reasons or 'none'}); {fix}")
 
 
 def _describe(
@@ -128,7 +137,7 @@ def _describe(
         own = f".{codec.language}" if options.separate_vocabs else ""
         model = f"bpe{own}.codes" if options.subwords == "bpe" else f"sentencepiece{own}.model"
         (folder / model).write_bytes(codec.model or b"")
-        languages[codec.language] = Language(options.tokenizer, options.lowercase, options.subwords, model)
+        languages[codec.language] = Language(codec.tokenizer, options.lowercase, options.subwords, model)
     Manifest(*options.languages, languages, {one.split: one.manifest() for one in splits}).write(folder)
 
     report = {

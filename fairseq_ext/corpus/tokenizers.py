@@ -6,7 +6,7 @@ from functools import cache
 from typing import Protocol
 
 from fairseq_ext.corpus.cleaning import MAX_WORD_LENGTH, parts_of
-from fairseq_ext.corpus.languages import without_region
+from fairseq_ext.corpus.languages import base_language, without_region
 
 TOKENIZERS = ("none", "moses", "moses-aggressive")
 CHINESE = ("zh", "zho", "cmn")
@@ -65,8 +65,22 @@ class Jieba:
         return self._SURPLUS_SPACE.sub("", words)
 
 
+def stored_name(name: str, language: str) -> str:
+    """The tokeniser as folders and checkpoints record it: `moses` for `en`, but `moses:en` for `eng`.
+
+    A plain name applies the language code as it is spelt, as in the folders of the first release. That
+    release refuses a name with a colon, so it cannot tokenise such data by the wrong rules.
+    """
+    if name == "none" or without_region(language) in (base_language(language), *CHINESE):
+        return name
+    return f"{name}:{base_language(language)}"
+
+
 @cache
 def word_tokenizer(name: str, language: str) -> Tokenizer:
+    """`name` is as `stored_name` gives it."""
+    name, _, rules = name.partition(":")
+    language = rules or language
     if name == "none":
         return Untouched()
     if without_region(language) in CHINESE:

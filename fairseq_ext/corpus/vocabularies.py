@@ -10,6 +10,7 @@ from fairseq_ext.corpus.dictionary import FIRST_ID
 from fairseq_ext.corpus.learning import Vocabulary
 from fairseq_ext.corpus.options import PrepareOptions
 from fairseq_ext.corpus.spool import Spool
+from fairseq_ext.corpus.tokenizers import stored_name
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,14 @@ def build_codecs(spool: Spool, given: Vocabulary | None, options: PrepareOptions
     else:
         vocabularies = _learn(spool, (0, 1), options)
     return [
-        Codec(language, symbols, options.subwords, model, options.tokenizer, options.lowercase)
+        Codec(
+            language,
+            symbols,
+            options.subwords,
+            model,
+            stored_name(options.tokenizer, language),
+            options.lowercase,
+        )
         for language, (symbols, model) in zip(options.languages, vocabularies, strict=True)
     ]
 

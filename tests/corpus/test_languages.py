@@ -1,0 +1,72 @@
+"""Every spelling of a language means the same, and stored data keeps the rules that it was made with."""
+
+import json
+
+import pytest
+from sacremoses.corpus import NonbreakingPrefixes
+
+from fairseq_ext.corpus.codec import Codec
+from fairseq_ext.corpus.folder import DataFolder
+from fairseq_ext.corpus.languages import base_language, matching
+from fairseq_ext.corpus.tokenizers import tokenize
+from fairseq_ext.scoring import score
+from tests.corpus.helpers import pairs, prepared
+
+PAIR = ("It isn't Mary's dog.", "Am 3. Mai kommt z.B. Maria.")
+
+
+@pytest.mark.parametrize(
+    ("code", "spellings"),
+    [
+        ("en", "eng EN en-US eng_Latn English"),
+        ("nl", "nld dut Dutch"),
+        ("el", "ell gre Greek"),
+        ("lv", "lav lvs_Latn"),
+        ("zh", "zho chi cmn yue zh_TW Chinese"),
+        ("mni", "mni_Beng"),
+        ("src", "src"),
+        ("mine", "mine"),
+    ],
+)
+def test_spellings(code, spellings):
+    assert set(map(base_language, spellings.split())) == {code}
+
+
+def test_every_language_of_moses_is_known_by_name():
+    for name, code in NonbreakingPrefixes().available_langs.items():
+        assert base_language(name) == ("zh" if code == "yue" else code)
+
+
+def test_cantonese_and_mandarin_labels_stay_apart():
+    assert (matching(["yue", "cmn"], "zh", "en"), matching(["cmn", "yue"], "yue", "zh")) == ([1], [1])
+
+
+def test_protocols_tokenise_by_the_language():
+    lines = ["De EU:n kanta on selvä nyt."]
+    results = [score(["De EU:n kanta on selvä."], [lines], code, ["tokenized"]) for code in ("fi", "fin")]
+    assert results[0] == results[1]
+
+
+def folder(tmp_path, *languages):
+    options = {"train": [*pairs(40), PAIR], "tokenizer": "moses", "subwords": "bpe", "vocab_size": 200}
+    return prepared(tmp_path / languages[0], languages=languages, **options)[0]
+
+
+def test_three_letter_codes_give_the_same_data(tmp_path):
+    short, long = folder(tmp_path, "en", "de"), folder(tmp_path, "eng", "deu")
+    assert short.source_ids("train") == long.source_ids("train")
+    assert (short.source_codec.tokenizer, long.source_codec.tokenizer) == ("moses", "moses:en")
+    for text, side in zip(PAIR, ("source_codec", "target_codec"), strict=True):
+        restored = Codec.from_state(getattr(long, side).to_state())
+        assert restored.encode([text]) == getattr(short, side).encode([text])
+        assert restored.decode(restored.encode([text])[0]) == text
+
+
+def test_a_folder_or_checkpoint_without_the_marker_keeps_its_tokenisation(tmp_path):
+    path = folder(tmp_path, "eng", "deu").path / "manifest.json"
+    manifest = json.loads(path.read_text())
+    manifest["languages"]["eng"]["tokenizer"] = "moses"
+    path.write_text(json.dumps(manifest))
+    codec = Codec.from_state(DataFolder(path.parent).source_codec.to_state())
+    assert tokenize(["isn't"], codec.tokenizer, codec.language, False) == ["isn ' t"]
+    assert codec.encode(["isn't"]) == codec.encode_tokenized(["isn ' t"])
