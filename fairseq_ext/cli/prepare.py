@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.argument_default = argparse.SUPPRESS  # the defaults are those of PrepareOptions
     add = parser.add_argument_group(
         "data",
-        "A set P is a prefix (P.en and P.de), one file that holds both sides (TSV, TMX or WMT's XML), "
-        "or files joined by commas (SOURCE,REFERENCE,...). Any file may be gz, xz or bz2.",
+        "A set P is a prefix (P.en and P.de), one file that holds both sides (TSV, CSV, JSON Lines, TMX or "
+        "WMT's XML), or files joined by commas (SOURCE,REFERENCE,...). Any file may be gz, xz or bz2.",
     ).add_argument
     add("-s", "--source-lang", required=True, metavar="L", help="source language, such as en")
     add("-t", "--target-lang", required=True, metavar="L", help="target language")
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--valid-every", type=int, metavar="N", help="instead of --valid, hold out every Nth training pair")
     add("--test", required=True, nargs="+", action="extend", metavar="P", help="sets for test, test1, ...")
     add("--out", required=True, type=Path, metavar="DATA", help="the folder to write")
-    add("--tsv-columns", nargs="+", metavar="L", help="each column's language (default: source, target)")
+    add("--tsv-columns", nargs="+", metavar="L", help="each TSV or CSV column's language, without a header")
     add("--workers", type=int, metavar="N", help="cores to use (default: all, up to 32)")
 
     add = parser.add_argument_group("vocabulary").add_argument

@@ -67,7 +67,7 @@ def read_split(folder: Path, split: str) -> list[Example]:
         place = f"{path}, line {number}"
         if len(cells) <= max(*columns, label) or any(map(str.strip, cells[len(names) :])):
             raise UserError(
-                f"{place}: expected {len(names)} tab-separated columns, found {len(cells)}; mend the line"
+                f"{place}: expected {len(names)} tab-separated columns, found {len(cells)}; fix the line"
             )
         texts = tuple(text_of(cells[column]).strip() for column in columns)
         examples.append(Example(texts, _label(cells[label], task, place)))

@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 
 MARKUP = (".sgm", ".sgml", ".xml")
 _SUFFIXES = (*MARKUP, ".tmx", ".tsv", ".txt", ".extra_refs")
+_TABLES = (".csv", ".jsonl", ".ndjson", ".json")  # these always hold both sides
 
 # What may follow a prefix, with L for the language. The first pattern that fits any file decides.
 _SOURCE = (r"\.L", r"[-.]src\.L", r"[-.]src", r"[-.]ref\.L")
@@ -38,7 +39,7 @@ def locate(location: str, languages: tuple[str, str]) -> tuple[str, list[Path]]:
     if source and references:
         return prefix.name, [source[0], *references]
     if prefix.is_file():
-        return _stem(prefix), [prefix]
+        return _uncompressed(prefix).stem if format_suffix(prefix) in _TABLES else _stem(prefix), [prefix]
     if "," in location and not (source or references):
         # The shell expands a ~ only at the start of a word.
         paths = [

@@ -7,7 +7,9 @@ from functools import partial
 
 from fairseq_ext.corpus.formats import Row
 from fairseq_ext.corpus.formats.aligned import AlignedFiles
+from fairseq_ext.corpus.formats.csv import read_csv
 from fairseq_ext.corpus.formats.extra_refs import read_extra_refs
+from fairseq_ext.corpus.formats.jsonl import read_jsonl
 from fairseq_ext.corpus.formats.tsv import read_tsv
 from fairseq_ext.corpus.formats.xml import read_xml
 from fairseq_ext.corpus.locating import format_suffix, locate
@@ -40,9 +42,13 @@ def open_set(
             )
         case ".zip" | ".tar" | ".tgz":
             raise UserError(f"{path} is an archive; unpack it and give the files inside")
-        case ".csv" | ".xlsx" | ".json" | ".jsonl" | ".parquet" as suffix:
+        case ".csv":
+            return ParallelSet(name, partial(read_csv, path, languages, tsv_columns))
+        case ".jsonl" | ".ndjson" | ".json":
+            return ParallelSet(name, partial(read_jsonl, path, languages))
+        case ".xlsx" | ".xls" | ".ods" | ".parquet" as suffix:
             raise UserError(
-                f"{path}: {suffix} files are not read; save the pairs as tab-separated UTF-8 text"
+                f"{path}: {suffix} files are not read; save the pairs as CSV, TSV or JSON Lines in UTF-8"
             )
         case _:
             return ParallelSet(name, partial(read_tsv, path, languages, tsv_columns))

@@ -71,6 +71,13 @@ class SplitWriter:
             log.warning(
                 f"warning: {self.name}, line {lines}: cut to {MAX_TOKENS:,} tokens; references stay whole"
             )
+        if blank := [
+            n for n, row in enumerate(rows, 1) if row[0].strip() and not all(map(str.strip, row[1:]))
+        ]:
+            log.warning(
+                f"warning: {self.name} has {len(blank):,} sentences with a blank reference, which distort its "
+                f"scores (first: pair {blank[0]}); translate or remove them"
+            )
         self._truncated = len(too_long)
         self._add(([row[:MAX_TOKENS] for row in ids[0]], [row[:MAX_TOKENS] for row in ids[1]]))
         self._keep_raw(rows)

@@ -77,7 +77,7 @@ class TestPlain:
         assert refused(tmp_path / "t.en", "give the prefix")
         assert refused(tmp_path, "is a folder")
         assert refused(f"{tmp_path}/t.en,{tmp_path}/gone", "gone is not a file")
-        assert refused(write(tmp_path / "t.csv", "a,b"), "tab-separated")
+        assert refused(write(tmp_path / "t.xlsx", "a,b"), "save the pairs as CSV")
         assert refused(write(tmp_path / "t.tar.gz", ""), "unpack it")
 
 
@@ -137,7 +137,7 @@ class TestTmx:
             {"en-US": "Tom &amp;\n<hi>Mary</hi>", "de": "<![CDATA[Tom & Maria]]>"},
             {"en": "Alone."},
         )
-        expected = [*PAIRS, ("Alone.", "")]
+        expected = PAIRS
         assert rows_of(write(tmp_path / "t.tmx", content)) == expected
         assert rows_of(write(tmp_path / "t.xml.gz", gzip.compress(content.encode("utf-16")))) == expected
 

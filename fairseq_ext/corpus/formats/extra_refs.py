@@ -17,7 +17,7 @@ def read_extra_refs(path: Path) -> Iterator[Row]:
         if match := _LINE.fullmatch(line):
             sentences.setdefault(match[2], {})[match[1]] = match[3] or ""
         elif line.strip():
-            raise UserError(f"{path}, line {number}: expected S-n, T-n or Rk-n and a tab; mend the line")
+            raise UserError(f"{path}, line {number}: expected S-n, T-n or Rk-n and a tab; fix the line")
     extra = {label for texts in sentences.values() for label in texts} - {"S", "T"}
     labels = ["S", "T", *sorted(extra, key=lambda label: (len(label), label))]
     for id_, texts in sentences.items():

@@ -84,7 +84,7 @@ def _attributes(text: str) -> dict[str, str]:
 
 def _content(start: re.Match[str], end: re.Match[str] | None, path: Path) -> str:
     if end is None or end["name"].lower() != "/seg":
-        raise UserError(f"{path}, line {_line(start)}: <seg> is not closed; mend the file or fetch it again")
+        raise UserError(f"{path}, line {_line(start)}: <seg> is not closed; fix the file or fetch it again")
     text = " ".join(part.strip() for part in start.string[start.end() : end.start()].split("\n"))
     return one_line(_ESCAPE.sub(lambda m: html.unescape(m[0]) if m[1] is None else m[1], text)).strip()
 

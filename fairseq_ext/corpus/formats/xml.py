@@ -8,24 +8,23 @@ from typing import TypeAlias
 from lxml import etree
 
 from fairseq_ext.corpus.formats import Row
-from fairseq_ext.corpus.languages import without_region
+from fairseq_ext.corpus.formats.inline_codes import text_without_codes
+from fairseq_ext.corpus.languages import matching
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.text import one_line, reading
 
 log = logging.getLogger(__name__)
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
-# In TMX these hold the markup of the original document, not text.
-_NATIVE_CODE = ("{*}bpt", "{*}ept", "{*}it", "{*}ph", "{*}ut")
 
 Element: TypeAlias = etree._Element
 
 
 def read_xml(path: Path, languages: tuple[str, str]) -> Iterator[Row]:
-    """Told apart by content, since TMX is often saved as .xml."""
+    """The format is told by content, since TMX is often saved as .xml. Untranslated units are left out."""
     seen: set[str] = set()
     documents = []
-    complete = False
+    pairs, untranslated = 0, 0
     for element in _elements(path):
         if etree.QName(element).localname == "doc":
             seen.update(map(_language, element.iterchildren("{*}src", "{*}ref")))
@@ -33,26 +32,31 @@ def read_xml(path: Path, languages: tuple[str, str]) -> Iterator[Row]:
             continue
         variants = element.findall("{*}tuv")
         seen.update(map(_language, variants))
-        sides = [_in_language(variants, code, path) for code in languages]
-        complete = complete or all(sides)
-        if any(sides):
-            yield tuple(" ".join(_segments(side[0]).values()) if side else "" for side in sides)
+        sides = [_in_language(variants, *pair, path) for pair in (languages, languages[::-1])]
+        row = tuple(" ".join(_segments(side[0]).values()) if side else "" for side in sides)
+        if all(row):
+            pairs += 1
+            yield row
+        elif any(row):
+            untranslated += 1
     translated = [(source, references) for source, references in documents if source and references]
     if not seen:
         raise UserError(
             f"{path} does not hold both sides as TMX or WMT's XML; give SOURCE,REFERENCE or their prefix"
         )
-    if not (complete or translated):
+    if not (pairs or translated):
         raise UserError(
             f"{path} has no {'-'.join(languages)} pairs; -s and -t must be among {', '.join(sorted(seen))}"
         )
+    if untranslated:
+        log.warning(f"warning: {path}: left out {untranslated:,} units that lack {' or '.join(languages)}")
     if left_out := len(documents) - len(translated):
         log.info(f"{path}: left out {left_out} documents that have no {'-'.join(languages)} translation")
     yield from _wmt_rows(translated, path)
 
 
 def _elements(path: Path) -> Iterator[Element]:
-    """Translation units and documents, each forgotten once read. No other file or address is opened."""
+    """Translation units and documents, each freed once read. No other file or address is opened."""
     with reading(path) as stream:
         try:
             for _, element in etree.iterparse(
@@ -64,7 +68,7 @@ def _elements(path: Path) -> Iterator[Element]:
                     del element.getparent()[0]
         except etree.XMLSyntaxError as error:
             raise UserError(
-                f"{path} is not well-formed XML ({error.msg}); mend it or fetch it again"
+                f"{path} is not well-formed XML ({one_line(error.msg)}); fix it or fetch it again"
             ) from None
 
 
@@ -72,26 +76,19 @@ def _language(element: Element) -> str:
     return (element.get(_XML_LANG) or element.get("lang") or "").lower().replace("-", "_")
 
 
-def _in_language(elements: Sequence[Element], code: str, path: Path) -> list[Element]:
-    """`en` takes en-US, and `en_US` takes en, unless the exact language is there."""
-    code = code.lower()
-    if exact := [element for element in elements if _language(element) == code]:
-        return exact
-    near = [
-        e for e in elements if without_region(_language(e)) == code or _language(e) == without_region(code)
-    ]
-    if len(tags := sorted(set(map(_language, near)))) > 1:
+def _in_language(elements: Sequence[Element], code: str, other: str, path: Path) -> list[Element]:
+    found = [elements[n] for n in matching(list(map(_language, elements)), code, other)]
+    if len(tags := sorted(set(map(_language, found)))) > 1:
         raise UserError(
             f"{path} has {' and '.join(tags)}; give one of them as the language instead of {code}"
         )
-    return near
+    return found
 
 
 def _segments(element: Element) -> dict[str, str]:
-    etree.strip_elements(element, *_NATIVE_CODE, with_tail=False)
     found = list(element.iter("{*}seg"))
     return {
-        seg.get("id", str(n)): one_line("".join(seg.itertext())).strip() for n, seg in enumerate(found, 1)
+        seg.get("id", str(n)): one_line(text_without_codes(seg)).strip() for n, seg in enumerate(found, 1)
     }
 
 
@@ -99,14 +96,14 @@ Document = tuple[dict[str, str], dict[str, dict[str, str]]]  # source by segment
 
 
 def _document(element: Element, languages: tuple[str, str], path: Path) -> Document:
-    sources = _in_language(element.findall("{*}src"), languages[0], path)
-    references = _in_language(element.findall("{*}ref"), languages[1], path)
+    sources = _in_language(element.findall("{*}src"), *languages, path)
+    references = _in_language(element.findall("{*}ref"), languages[1], languages[0], path)
     by_translator = {ref.get("translator", str(n)): _segments(ref) for n, ref in enumerate(references)}
     return _segments(sources[0]) if sources else {}, {name: by for name, by in by_translator.items() if by}
 
 
 def _wmt_rows(documents: list[Document], path: Path) -> Iterator[Row]:
-    """A reference is a translator who did every document. If none did, each document's first serves."""
+    """A reference is a translator who did every document. If none did, each document's first is used."""
     everyone = sorted({name for _, references in documents for name in references})
     translators = [name for name in everyone if all(name in references for _, references in documents)]
     if translators and (partial := [name for name in everyone if name not in translators]):

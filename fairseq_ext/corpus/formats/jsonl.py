@@ -1,0 +1,64 @@
+"""JSON Lines: an object a line, with a key for each language at its top level or under `translation`."""
+
+import json
+import logging
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from fairseq_ext.corpus.formats import Row
+from fairseq_ext.corpus.formats.columns import named_columns
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.text import one_line, read_lines
+
+log = logging.getLogger(__name__)
+
+
+def read_jsonl(path: Path, languages: tuple[str, str]) -> Iterator[Row]:
+    """Objects that lack a side, or have null for it, are left out."""
+    choose = lru_cache(maxsize=64)(lambda keys: named_columns(keys, languages, str(path)))
+    pairs, left_out, first = 0, 0, ""
+    for number, line in enumerate(read_lines(path), start=1):
+        if not line.strip():
+            continue
+        record = _record(line, path, number)
+        keys = tuple(record)
+        sides = [keys[column] for column in choose(keys) or ()]
+        if sides and all(record[key] is not None for key in sides):
+            pairs += 1
+            yield tuple(_text(record, key, path, number) for key in sides)
+        else:
+            left_out += 1
+            first = first or f"line {number} has the keys {', '.join(map(repr, keys))[:200]}"
+    if left_out and not pairs:
+        raise UserError(
+            f"{path} has no {'-'.join(languages)} pairs ({first}); give two of its keys as -s and -t"
+        )
+    if left_out:
+        log.warning(
+            f"warning: {path}: left out {left_out:,} objects that lack {' or '.join(languages)} ({first})"
+        )
+
+
+def _record(line: str, path: Path, number: int) -> dict[str, Any]:
+    try:
+        record = json.loads(line, strict=False)
+    except (ValueError, RecursionError):
+        record = None
+    if not isinstance(record, dict):
+        raise UserError(
+            f"{path}, line {number}: not a whole JSON object; write one object a line, with no array around them"
+        )
+    return record["translation"] if isinstance(record.get("translation"), dict) else record
+
+
+def _text(record: dict[str, Any], key: str, path: Path, number: int) -> str:
+    text = record[key]
+    if not isinstance(text, str):
+        raise UserError(f"{path}, line {number}: {key} is {json.dumps(text)[:40]}; make it one string")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise UserError(f"{path}, line {number}: {key} has half of a surrogate pair; remove it") from None
+    return one_line(text)

@@ -1,0 +1,156 @@
+"""TSV, CSV, JSON Lines and TMX as users save them."""
+
+import csv
+import io
+import json
+from dataclasses import replace
+
+import pytest
+
+from fairseq_ext.corpus.folder import DataFolder
+from fairseq_ext.corpus.prepare import prepare
+from fairseq_ext.utils.errors import UserError
+from tests.corpus.helpers import options_for, prepared, rows_of, write
+
+PAIRS = [("Hello, Tom.", "Hallo, Tom."), ('Say "hi"; go.', "Grüß und geh.")]
+
+
+def table(rows, **dialect):
+    stream = io.StringIO()
+    csv.writer(stream, **dialect).writerows(rows)
+    return stream.getvalue()
+
+
+@pytest.fixture
+def read(tmp_path):
+    return lambda suffix, text, *arguments: rows_of(write(tmp_path / f"t.{suffix}", text), *arguments)
+
+
+@pytest.mark.parametrize(("suffix", "delimiter"), [("tsv", "\t"), ("csv", ","), ("csv", ";")])
+@pytest.mark.parametrize(
+    "names",
+    ["German|English", "deu|ENG", "ger|eng_Latn", "de-DE|English (US)", "Deutsch|English", "text_de|text_en",
+     "German translation|English sentence", "target|source", "tgt_text|src_text"],
+)  # fmt: skip
+def test_a_header_chooses_the_columns(read, suffix, delimiter, names):
+    header = ["id", *names.split("|")]
+    rows = [[n, de, en] for n, (en, de) in enumerate(PAIRS)]
+    assert read(suffix, table([header, *rows], delimiter=delimiter)) == PAIRS
+    joined = [["My corpus"], [], header, rows[0], header, rows[1], ["", "", ""]]
+    assert read(suffix, "\ufeff" + table(joined, delimiter=delimiter, quoting=csv.QUOTE_ALL)) == PAIRS
+
+
+@pytest.mark.parametrize(
+    ("row", "columns"),
+    [
+        ("100{n}\t{en}\t500{n}\t{de}", "id en id de"),
+        ("1.0{n}\t{en}\t{de}", "id en de"),
+        ("doc-a{n}\t{en}\t{de}", "id en de"),
+        ("http://a.org/x\thttp://a.org/y\t{en}\t{de}", "id id en de"),
+        ("eng\tdeu\t{en}\t{de}", "id id en de"),
+        ("\t{en}\t{de}", "id en de"),
+    ],
+)
+def test_a_column_without_sentences_is_refused_with_the_flag_that_reads_it(read, row, columns):
+    text = "\n".join(row.format(n=n, en=en, de=de) for n, (en, de) in enumerate(PAIRS))
+    with pytest.raises(UserError, match=f"--tsv-columns {columns}$"):
+        read("tsv", text)
+    assert read("tsv", text, ("en", "de"), columns.split()) == PAIRS
+
+
+@pytest.mark.parametrize(
+    ("suffix", "text", "message"),
+    [
+        ("tsv", "1000\tHello.\t5000\tHallo.", "id en id de"),
+        ("tsv", "French\tEnglish\nSalut.\tHi.", "line 1 looks like a header"),
+        ("tsv", "fr\tes\nSalut.\tHola.", "line 1 looks like a header"),
+        ("tsv", "en-US\ten-GB\tde\na\tb\tc", "en-US and en-GB"),
+        ("tsv", 'en\tde\tnote\nHi.\t"Hallo\nTom."\tok', "line 3: a quoted cell"),
+        ("tsv", '"Hi\tTom."\tHallo.\nGo.\tGeh.', "line 1: a quoted cell"),
+        ("csv", "Hello.,Hallo.", "no header"),
+        ("csv", "en,de\nHello, Tom.,Hallo.", "line 2: 3 columns"),
+        ("csv", 'en,de\n"Hello.,Hallo.\nGo.,Geh.', "line 2: not valid CSV"),
+        ("jsonl", '{"en": "Hi.", "fr": "Salut."}', "no en-de pairs.*'fr'"),
+        ("jsonl", '{"en": "Hi.", "de": ["Hallo."]}', "line 1: de is"),
+        ("jsonl", '{"en": "Hi.", "de": "\\ud83d"}', "surrogate"),
+        ("json", '[\n{"en": "Hi.", "de": "Hallo."}\n]', "one object a line"),
+    ],
+)
+def test_what_is_ambiguous_or_broken_is_refused(read, suffix, text, message):
+    with pytest.raises(UserError, match=message):
+        read(suffix, text)
+
+
+def test_the_flag_must_agree_with_a_header(read):
+    text = "German\tEnglish\nHallo.\tHello."
+    assert read("tsv", text, ("en", "de"), ["de", "en"]) == [("Hello.", "Hallo.")]
+    with pytest.raises(UserError, match="different columns"):
+        read("tsv", text, ("en", "de"), ["en", "de"])
+
+
+def test_unbalanced_quotation_marks_and_long_cells_in_tsv_are_text(read):
+    rows = [('"Go.', '"Geh.'), ('Now."', 'Jetzt."'), ('"A" and "B"', '"A"'), ("a " * 100_000, "b\\")]
+    assert read("tsv", "\n".join(map("\t".join, rows))) == rows
+
+
+def test_csv_with_line_breaks_in_cells_or_without_a_header(read):
+    assert read("csv", 'en, de\r\n"Go\r\nnow", "Geh, Tom"\r\n') == [("Go now", "Geh, Tom")]
+    assert read("csv", table(PAIRS), ("en", "de"), ["en", "de"]) == PAIRS
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda en, de: {"id": 1, "translation": {"de": de, "en": en}},
+        lambda en, de: {"de": de, "en": en},
+        lambda en, de: {"eng_Latn": en, "German": de},
+        lambda en, de: {"source": en, "target": de},
+    ],
+)
+def test_json_lines(read, record):
+    records = [record(*PAIRS[0]), record("Alone.", None), {"en": "Alone."}, record(*PAIRS[1])]
+    assert read("jsonl", "\ufeff" + "\r\n\r\n".join(map(json.dumps, records))) == PAIRS
+
+
+def tmx(*units):
+    variants = (
+        "".join(f'<tuv xml:lang="{k}"><seg>{v}</seg></tuv>' for k, v in unit.items()) for unit in units
+    )
+    return f"<tmx><body>{''.join(f'<tu>{unit}</tu>' for unit in variants)}</body></tmx>"
+
+
+@pytest.mark.parametrize(
+    ("segment", "text"),
+    [
+        ("now<ph>&lt;br/&gt;</ph>Then", "now Then"),
+        ("now <ph>&lt;br/&gt;</ph><ph>&lt;br/&gt;</ph> Then", "now Then"),
+        ('now.<ph type="lb"/>“Then”', "now. “Then”"),
+        ('now.<ph x="1"/>Then<ph x="2"/>.', "now. Then."),
+        ("now<ept>&lt;/li></ept><bpt>&lt;li></bpt>Then", "now Then"),
+        ("H<bpt>&lt;sub></bpt>2<ept>&lt;/sub></ept>O", "H2O"),
+        ("some<ph>&lt;wbr/></ph>thing", "something"),
+        ('你<ph x="1"/>好', "你好"),
+    ],
+)
+def test_tmx_codes_between_words_are_spaces(read, segment, text):
+    assert read("tmx", tmx({"en": segment, "de": "x"})) == [(text, "x")]
+
+
+def test_untranslated_tmx_units_stay_out_of_a_test_set(tmp_path):
+    content = tmx(
+        {"en": "Alone."}, {"eng": "Hi.", "ger": "Hallo."}, {"en": "Blank.", "de": " "}, {"de": "Ja."}
+    )
+    options = replace(options_for(tmp_path), test=[write(tmp_path / "t.tmx", content)])
+    prepare(options)
+    data = DataFolder(options.out)
+    assert (data.sources("test"), data.references("test")) == (["Hi."], [["Hallo."]])
+
+
+def test_one_variety_is_not_taken_for_both_sides(read):
+    content = tmx({"en-GB": "lift"}, {"en-US": "truck", "en-GB": "lorry"})
+    assert read("tmx", content, ("en", "en_GB")) == [("truck", "lorry")]
+
+
+def test_a_blank_reference_draws_a_warning(tmp_path, caplog):
+    prepared(tmp_path, test=[("Hi.", "Hallo."), ("Go.", "")])
+    assert "pair 2" in caplog.text
