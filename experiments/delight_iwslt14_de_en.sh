@@ -7,6 +7,8 @@
 # shellcheck source-path=SCRIPTDIR source=lib.sh
 source "$(dirname "$0")/lib.sh"
 
+expects -s de -t en --tokenizer moses --lowercase --subwords bpe --vocab-size 10000 --separate-dicts
+
 row 512 '35.3 (second-hand)' --encoder-embed-dim 512 --lr 0.0007
 
 translation iwslt14_de_en --arch delight_transformer_iwslt_de_en \

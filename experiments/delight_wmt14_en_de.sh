@@ -5,6 +5,8 @@
 # shellcheck source-path=SCRIPTDIR source=lib.sh
 source "$(dirname "$0")/lib.sh"
 
+expects -s en -t de --tokenizer moses-aggressive --subwords bpe --vocab-size 40000
+
 row 128 '22.7' --encoder-embed-dim 128 --lr 0.01
 row 256 '25.5' --encoder-embed-dim 256 --lr 0.007
 row 384 '26.7' --encoder-embed-dim 384 --lr 0.005

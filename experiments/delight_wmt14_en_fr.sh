@@ -6,6 +6,8 @@
 # shellcheck source-path=SCRIPTDIR source=lib.sh
 source "$(dirname "$0")/lib.sh"
 
+expects -s en -t fr --tokenizer moses-aggressive --subwords bpe --vocab-size 40000
+
 row 128 '34.1' --encoder-embed-dim 128 --lr 0.01
 row 256 '37.3' --encoder-embed-dim 256 --lr 0.007
 row 384 '38.3' --encoder-embed-dim 384 --lr 0.005

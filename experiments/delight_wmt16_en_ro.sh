@@ -6,6 +6,8 @@
 # shellcheck source-path=SCRIPTDIR source=lib.sh
 source "$(dirname "$0")/lib.sh"
 
+expects -s en -t ro --tokenizer moses-aggressive --subwords bpe --vocab-size 32000
+
 row 128 '32.0' --encoder-embed-dim 128 --lr 0.0028
 row 256 '33.8' --encoder-embed-dim 256 --lr 0.0014
 row 384 '34.3' --encoder-embed-dim 384 --lr 0.0009

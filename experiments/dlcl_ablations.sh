@@ -6,6 +6,8 @@
 # shellcheck source-path=SCRIPTDIR source=lib.sh
 source "$(dirname "$0")/lib.sh"
 
+expects -s en -t de --tokenizer moses --subwords bpe --vocab-size 32000
+
 fixed=(--encoder-learnable False --decoder-learnable False)
 
 row dlcl '28.80 (unverified)' --init-value avg

@@ -7,6 +7,8 @@
 # shellcheck source-path=SCRIPTDIR source=lib.sh
 source "$(dirname "$0")/lib.sh"
 
+expects -s en -t de --tokenizer moses --subwords bpe --vocab-size 32000
+
 post=(--no-encoder-normalize-before --no-decoder-normalize-before --adam-betas '(0.9,0.98)')
 pre=(--attention-dropout 0.1 --activation-dropout 0.1 --adam-betas '(0.9,0.997)')
 dlcl=(--encoder-connection dlcl --decoder-connection dlcl)

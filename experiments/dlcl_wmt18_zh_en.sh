@@ -7,6 +7,8 @@
 # shellcheck source-path=SCRIPTDIR source=lib.sh
 source "$(dirname "$0")/lib.sh"
 
+expects -s zh -t en --tokenizer moses --subwords bpe --vocab-size 32000 --separate-vocabs
+
 dlcl=(--encoder-connection dlcl --decoder-connection dlcl)
 
 base=(--tokens-per-update 32768 --max-update 200000 --lr 1e-3 --warmup-updates 8000)

@@ -1,12 +1,13 @@
 # shellcheck shell=bash
-# Shared by the recipes in this folder. A recipe lists its rows with `row`, then ends in `translation` or
-# `language_model`. Of two equal flags the later counts: the recipe's, the row's, the smoke run's, the user's.
+# Shared by the recipes in this folder. A recipe lists its rows with `row`, then ends in `language_model`, or in
+# `expects` and `translation`. A later flag overrides an earlier one, in this order: the recipe's, the row's,
+# the smoke run's, the user's.
 
 set -euo pipefail
 
 recipe=$(basename "$0" .sh)
 experiments=$(dirname "${BASH_SOURCE[0]}")
-wanted=${1:-} listing='' published='' row_flags=() run_flags=() train_flags=()
+wanted=${1:-} listing='' published='' expected='' row_flags=() run_flags=() train_flags=()
 
 user_run_flags=() user_train_flags=()
 for ((index = 2; index <= $#; index++)); do
@@ -64,8 +65,22 @@ add() {
 
 smoke() { [[ ${SMOKE:-0} == 1 ]]; }
 
+# expects PREPARE-FLAG…: the languages and preparation of the data behind the published figures.
+expects() { expected=$*; }
+
+# check_data CORPUS: refuses other languages, and sets $differences to how else $data differs from `expects`.
+check_data() {
+  local python
+  python=$(dirname "$(realpath "$(command -v fairseq-ext)")")/python
+  [[ -x $python ]] || python=python3
+  differences=$("$python" -m fairseq_ext.corpus.recipe_check "$data" "${SMOKE:-0}" "$expected" \
+    ${user_run_flags[@]+"${user_run_flags[@]}"} ${user_train_flags[@]+"${user_train_flags[@]}"}) ||
+    die "${differences:-cannot check $data}; set DATA to the folder that data-prep/$1.sh writes"
+}
+
 # choose CORPUS FLAG…: checks the request, and sets $data, $out and the row's flags.
 choose() {
+  local differences=''
   if [[ $wanted == -h || $wanted == --help ]]; then
     usage "$1"
     exit
@@ -77,6 +92,7 @@ choose() {
   command -v fairseq-ext >/dev/null || die "fairseq-ext is not on PATH; activate the environment that it is in"
   data=$(absolute "${DATA:-data/$1}")
   [[ -d $data ]] || die "there is no $data; run data-prep/$1.sh here first, or set DATA"
+  [[ -z $expected ]] || check_data "$1"
 
   add "${@:2}" "${row_flags[@]}"
   if smoke; then
@@ -85,8 +101,13 @@ choose() {
     say "a smoke run of $wanted; its scores mean nothing"
   else
     out=$(absolute "${OUT:-runs/$recipe/$wanted}")
-    say "$wanted, published as: $published"
+    if [[ -z $differences ]]; then
+      say "$wanted, published as: $published"
+    else
+      say "warning: the score of $wanted will not be comparable with the published figure"
+    fi
   fi
+  [[ -z $differences ]] || say "$data differs from what data-prep/$1.sh makes: $differences"
 }
 
 # launch COMMAND…: replaces the shell, so that a scheduler's signals reach the trainer.
@@ -97,6 +118,7 @@ launch() {
 
 # translation CORPUS FLAG…
 translation() {
+  [[ -n $expected ]] || die "the recipe must declare its data with \`expects\` before \`translation\`"
   choose "$@"
   if smoke; then
     add --encoder-embed-dim 64 --encoder-ffn-embed-dim 64

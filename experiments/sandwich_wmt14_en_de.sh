@@ -7,6 +7,8 @@
 # shellcheck source-path=SCRIPTDIR source=lib.sh
 source "$(dirname "$0")/lib.sh"
 
+expects -s en -t de --tokenizer moses-aggressive --subwords bpe --vocab-size 40000
+
 row baseline '28.74 (unverified)' --encoder-sandwich-coefficient 0
 row encoder-1 '28.71 (unverified)' --encoder-sandwich-coefficient 1
 row encoder-2 '28.71 (unverified)' --encoder-sandwich-coefficient 2

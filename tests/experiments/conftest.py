@@ -1,11 +1,17 @@
+import functools
 import os
 
 import pytest
 
 from fairseq_ext.cli import main
 from tests.conftest import Outcome
-from tests.experiments.helpers import PATH, call, is_language_model, run_lm
+from tests.experiments.helpers import PATH, call, declared, is_language_model, run_lm
 from tests.helpers import fairseq
+
+# Prints its arguments, and passes the data check, which test_data_check.py covers.
+STAND_IN = """#!/bin/sh
+[ "$1" = -m ] || printf '%s\\0' "$@"
+"""
 
 
 @pytest.fixture(scope="session")
@@ -13,7 +19,7 @@ def record(tmp_path_factory):
     """The arguments that a recipe gives to `fairseq-ext`, or to Python for a language model."""
     folder = tmp_path_factory.mktemp("stand-ins")
     for name in "fairseq-ext", "python":
-        (folder / name).write_text("#!/bin/sh\nprintf '%s\\0' \"$@\"\n")
+        (folder / name).write_text(STAND_IN)
         (folder / name).chmod(0o755)
 
     def arguments(recipe, *args, **options):
@@ -49,8 +55,14 @@ def toy_text(toy_data, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def toy_for(toy_data, tmp_path_factory):
-    """The toy data for a translation recipe. One protocol insists on Romanian, so German stands in for it."""
-    romanian, text = tmp_path_factory.mktemp("toy-ro"), toy_data.parent / "text"
+    """The toy data for a translation recipe, labelled as its languages."""
+    text = toy_data.parent / "text"
     sets = [f"--{split}={text / split}.en,{text / split}.de" for split in ("train", "valid", "test")]
-    assert main(["prepare", "-s", "en", "-t", "ro", *sets, "--workers=1", f"--out={romanian}"]) == 0
-    return lambda recipe: romanian if recipe.endswith("_ro") else toy_data
+
+    @functools.cache
+    def folder(source, target):
+        out = tmp_path_factory.mktemp(f"toy-{source}-{target}")
+        assert main(["prepare", "-s", source, "-t", target, *sets, "--workers=1", f"--out={out}"]) == 0
+        return out
+
+    return lambda recipe: folder(declared(recipe).source_lang, declared(recipe).target_lang)

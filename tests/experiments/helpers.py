@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from fairseq_ext.corpus.recipe_check import expected_data
+
 ROOT = Path(__file__).resolve().parents[2]
 EXPERIMENTS = ROOT / "experiments"
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
@@ -17,6 +19,13 @@ RECIPES = sorted(
 
 def is_language_model(recipe):
     return recipe.endswith("wikitext103")
+
+
+def declared(recipe):
+    """What a translation recipe expects of its data."""
+    return expected_data(
+        re.search(r"^expects (.+)$", (EXPERIMENTS / f"{recipe}.sh").read_text(), re.M)[1].split()
+    )
 
 
 def call(recipe, *args, cwd=None, **variables):

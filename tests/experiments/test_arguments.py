@@ -101,7 +101,7 @@ def test_mistakes_with_a_language_model_write_nothing(flags, word, replay, toy_t
 def test_a_language_models_results_are_not_replaced_by_a_new_run(replay, toy_text, tmp_path):
     (tmp_path / "results.json").write_text("{}")
     outcome = replay("delight_wikitext103", "1024", DATA=toy_text, OUT=tmp_path, SMOKE=1)
-    assert outcome.refused("results.json", "OUT")
+    assert outcome.refused("results.json")
 
 
 def test_shellcheck():
