@@ -206,6 +206,7 @@ def test_batches_and_workers_do_not_change_the_result(tmp_path, monkeypatch):
     assert contents(shared.path) == contents(whole.path)
 
 
+@pytest.mark.slow
 def test_ten_times_the_corpus_takes_little_more_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(intake, "BATCH_CHARACTERS", 20_000)
     monkeypatch.setattr(
@@ -228,6 +229,7 @@ def test_word_counts_are_bounded_and_keep_the_frequent(monkeypatch):
     assert counts["the"] == 200
 
 
+@pytest.mark.slow
 def test_odd_little_corpora_are_prepared_or_refused_but_never_crash(tmp_path):
     rng, done = random.Random(0), 0
     parts = [*"ab 你▁▅\t#", "<unk>", "</s>", "</w>", "@@", "madeupword0000", "#fairseq:overwrite"]

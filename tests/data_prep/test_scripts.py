@@ -142,6 +142,7 @@ def test_the_real_multi30k_files_pass_the_real_checksums(corpora, tmp_path):
     assert read(tmp_path / "out")[1] == [29_000, 1014, 1000]
 
 
+@pytest.mark.slow
 def test_wikitext103(script, tmp_path):
     script("wikitext103", "lm", "--", "--workers", "1")
     sizes = {split: Dataset.open(tmp_path / "lm" / split).sizes.tolist() for split in ("train", "valid")}

@@ -8,6 +8,8 @@ from itertools import islice
 import pytest
 import sacrebleu
 
+pytestmark = pytest.mark.slow
+
 SMALL = "--beam 1 -- --encoder-layers 2 --decoder-layers 1 --encoder-embed-dim 64 --max-update 10 --lr 1e-5"
 UNTIED = "--no-share-decoder-input-output-embed"  # or a model this young only repeats one token
 

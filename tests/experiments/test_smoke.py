@@ -8,6 +8,8 @@ import pytest
 from fairseq_ext.checkpoints import store
 from tests.experiments.helpers import RECIPES, call
 
+pytestmark = pytest.mark.slow
+
 # recipe: a row, and the protocols that it must be scored by
 TRANSLATION = {
     "dlcl_wmt16_en_de": ("postnorm-dlcl-25", {"compound-split"}),

@@ -19,6 +19,7 @@ def bleu_from(*precisions):
     return pytest.approx(100 * math.prod(precisions) ** (1 / 4))
 
 
+@pytest.mark.slow
 def test_all_published_scores_reproduce(corpora):
     folder = corpora / "wmt" / "scored"
     with (folder / "published-scores.tsv").open(encoding="utf-8") as table:
