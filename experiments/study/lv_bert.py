@@ -94,7 +94,7 @@ def retrain(data: Path, out: Path, pattern: str, seed: int) -> dict[str, float]:
         path = train(data, folder, size(300, 1), flags)
         state, texts = store.load(path), DataFolder(data)
         loss = HeldOut(state, data, "test", 10_000).measure(load_model(state, path)).loss
-        translations = fairseq_ext.load(path).translate(texts.sources("test"), beam=1)
+        translations = fairseq_ext.load(path).translate(texts.sources("test"), beam=1, split=False)
         return {
             "loss": loss,
             "bleu": score(translations, texts.references("test"), texts.target_lang).to_json()["bleu"],

@@ -10,6 +10,8 @@ import torch
 from tqdm import tqdm
 
 from fairseq_ext.checkpoints import store
+from fairseq_ext.checkpoints.vocabulary import require_same_symbols
+from fairseq_ext.config.architecture import architecture_of
 from fairseq_ext.utils.errors import UserError
 
 # fairseq's own names. An earlier average, such as checkpoint_avg.pt, must not be averaged again.
@@ -34,6 +36,10 @@ class Saved:
 def _depths(state: store.Checkpoint) -> tuple[int, int]:
     flags = store.options(state, "model")
     return flags.get("encoder_layers", 0), flags.get("decoder_layers", 0)
+
+
+def _architecture(state: store.Checkpoint) -> dict[str, object]:
+    return architecture_of(store.options(state, "model"))
 
 
 def files(folder: Path) -> list[Path]:
@@ -69,15 +75,30 @@ def choose(found: Sequence[Saved], count: int, best: bool) -> list[Saved]:
     return sorted(sorted(ranks, key=ranks.__getitem__)[:count], key=lambda saved: saved.updates)
 
 
-def average(paths: Sequence[Path]) -> store.Checkpoint:
-    """The mean of the weights, summed in float64 and stored in float32, with the last file's options."""
+def _with_ema_weights(state: store.Checkpoint, path: Path) -> store.Checkpoint:
+    extra = state.get("extra_state", {})
+    if "ema" not in extra:
+        raise UserError(f"{path} holds no moving average; train with --store-ema, or drop --ema")
+    return state | {"model": extra.get("ema_fp32_params") or extra["ema"]}
+
+
+def average(paths: Sequence[Path], ema: bool = False) -> store.Checkpoint:
+    """The mean of the weights, summed in float64 and stored in float32, with the last file's options.
+
+    With `ema`, of the moving averages that --store-ema keeps beside the weights.
+    """
     states = [store.load(path) for path in paths]
+    if ema:
+        states = [_with_ema_weights(state, path) for state, path in zip(states, paths, strict=True)]
+    require_same_symbols(states, paths)
     last = states[-1]
     shapes = {name: tensor.shape for name, tensor in last["model"].items()}
     for path, state in zip(paths, states, strict=True):
         if store.options(last, "model").get("grow_by") and _depths(state) != _depths(last):
             raise UserError(f"{path} and {paths[-1]} lie on two sides of a growth; average fewer checkpoints")
-        if {name: tensor.shape for name, tensor in state["model"].items()} != shapes:
+        if {name: tensor.shape for name, tensor in state["model"].items()} != shapes or _architecture(
+            state
+        ) != _architecture(last):
             raise UserError(f"{path} and {paths[-1]} are different models; keep one run in a folder")
         if store.reorderings(state) != store.reorderings(last):
             raise UserError(
@@ -93,4 +114,9 @@ def average(paths: Sequence[Path]) -> store.Checkpoint:
         if key not in means and tensor.is_floating_point():
             means[key] = torch.stack([state["model"][name].double() for state in states]).mean(0).float()
         weights[name] = means.get(key, tensor)
-    return store.for_inference(last, weights)
+    averaged = store.for_inference(last, weights)
+    store.record(averaged)["averaged"] = [
+        {"file": path.name, "updates": store.updates(state), "ema": ema}
+        for path, state in zip(paths, states, strict=True)
+    ]
+    return averaged

@@ -1,10 +1,13 @@
 """The allow-list that lets fairseq's checkpoints load with torch's safe loading left on."""
 
 import argparse
+import contextlib
 import functools
 import re
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,12 +39,35 @@ def allow_fairseq_checkpoints() -> None:
     )
 
 
+def _diagnosis(path: Path, error: Exception) -> str:
+    again = "copy it again or use an earlier one"
+    try:
+        with path.open("rb") as stream:
+            start = stream.read(64)
+    except OSError as failure:
+        return f"cannot be read: {failure.strerror}"
+    if not start:
+        return f"is empty; {again}"
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer; run `git lfs pull`"
+    if start.startswith((b"\x1f\x8b", b"\xfd7zXZ", b"BZh")):
+        return "is compressed; unpack it first"
+    if not start.startswith((b"PK", b"\x80")):  # torch writes a zip archive, or formerly a pickle
+        return "is not a checkpoint; name a .pt file that training wrote"
+    if start.startswith(b"\x80") or not zipfile.is_zipfile(path):
+        return f"is truncated or damaged; {again}"
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if not any(name.endswith("data.pkl") for name in archive.namelist()):
+            return "is a zip archive, not a checkpoint; unpack it first"
+    return f"is damaged ({type(error).__name__}); {again}"
+
+
 @contextmanager
 def explaining_failures(path: object) -> Iterator[None]:
     """Turn torch.load's failures into one line, without its advice to switch safe loading off."""
     try:
         yield
-    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     except (UserError, MemoryError):
         raise
@@ -53,6 +79,4 @@ def explaining_failures(path: object) -> Iterator[None]:
                 f"{path} holds {found[1]}, which is outside the allow-list and could run code; "
                 "have it saved again with tensors and plain values only"
             ) from None
-        raise UserError(
-            f"{path} is truncated or is not a checkpoint; copy it again or use an earlier one"
-        ) from None
+        raise UserError(f"{path} {_diagnosis(Path(str(path)), error)}") from None

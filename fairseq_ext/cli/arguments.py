@@ -27,6 +27,12 @@ def positive(text: str) -> float:
     return value
 
 
+def not_negative(text: str) -> float:
+    if (value := finite(text)) < 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is below 0")
+    return value
+
+
 def add_search_arguments(parser: argparse.ArgumentParser) -> None:
     """They have no default here, so that those of the library apply."""
     unset = argparse.SUPPRESS
@@ -39,6 +45,11 @@ def add_search_arguments(parser: argparse.ArgumentParser) -> None:
         default=unset,
         metavar="X",
         help=f"length penalty (default: {Decoding.lenpen:g})",
+    )
+    about = f"a translation has at most A x + B tokens, for x source tokens (default: {Decoding.max_len_a:g})"
+    parser.add_argument("--max-len-a", type=not_negative, default=unset, metavar="A", help=about)
+    parser.add_argument(
+        "--max-len-b", type=positive_int, default=unset, metavar="B", help=f"default: {Decoding.max_len_b}"
     )
 
 

@@ -12,6 +12,9 @@ from fairseq_ext.utils.files import refuse_existing
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="a run's folder, or fairseq's --save-dir")
     parser.add_argument("--output", type=Path, required=True, metavar="F", help="a new file")
+    parser.add_argument(
+        "--ema", action="store_true", help="take the moving averages of --store-ema, not the weights"
+    )
     add = parser.add_mutually_exclusive_group(required=True).add_argument
     add("--last", type=positive_int, metavar="N", help="the N latest, saved by epoch or by update")
     add("--best", type=positive_int, metavar="N", help="the N best by the run's validation metric")
@@ -26,5 +29,5 @@ def run(args: argparse.Namespace) -> None:
         kind = "validated checkpoints" if args.best else "checkpoints"
         fix = "ask for fewer" if chosen else "use --last" if found else "name a run's folder"
         raise UserError(f"{args.folder} has {len(chosen)} distinct {kind} ({names}), not {count}; {fix}")
-    store.save(average.average([saved.path for saved in chosen]), args.output)
+    store.save(average.average([saved.path for saved in chosen], getattr(args, "ema", False)), args.output)
     print(*chosen, sep="\n")

@@ -10,6 +10,7 @@ from fairseq_ext.corpus.options import LENGTH_UNITS, PrepareOptions
 from fairseq_ext.corpus.prepare import prepare
 from fairseq_ext.corpus.subwords import MODELS
 from fairseq_ext.corpus.tokenizers import TOKENIZERS
+from fairseq_ext.utils.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,17 +20,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "A set P is a prefix (P.en and P.de), one file that holds both sides (TSV, CSV, JSON Lines, TMX or "
         "WMT's XML), or files joined by commas (SOURCE,REFERENCE,...). Any file may be gz, xz or bz2.",
     ).add_argument
-    add("-s", "--source-lang", required=True, metavar="L", help="source language, such as en")
-    add("-t", "--target-lang", required=True, metavar="L", help="target language")
-    add("--train", required=True, nargs="+", action="extend", metavar="P", help="training sets")
+    add("-s", "--source-lang", metavar="L", help="source language, such as en")
+    add("-t", "--target-lang", metavar="L", help="target language")
+    add("--train", nargs="+", action="extend", metavar="P", help="training sets")
     add("--valid", metavar="P", help="validation set")
     add("--valid-every", type=int, metavar="N", help="instead of --valid, hold out every Nth training pair")
-    add("--test", required=True, nargs="+", action="extend", metavar="P", help="sets for test, test1, ...")
+    add("--test", nargs="+", action="extend", metavar="P", help="sets for test, test1, ...")
     add("--out", required=True, type=Path, metavar="DATA", help="the folder to write")
     add("--tsv-columns", nargs="+", metavar="L", help="each TSV or CSV column's language, without a header")
     add("--workers", type=int, metavar="N", help="cores to use (default: all, up to 32)")
 
     add = parser.add_argument_group("vocabulary").add_argument
+    add("--like", type=Path, metavar="MODEL_OR_DATA", help="reuse its languages, tokeniser and vocabulary")
     add("--vocab-size", type=int, metavar="N", help="most pieces, or BPE merges (default: suits the corpus)")
     add("--separate-vocabs", action="store_true", help="one for each language, instead of a joint one")
     add("--separate-dicts", action="store_true", help="joint BPE merges, but a dictionary for each language")
@@ -53,6 +55,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if "like" in args:
+        from fairseq_ext.checkpoints.vocabulary import codecs_like  # loads torch
+
+        args.like = codecs_like(args.like, 2)
+        if "source_lang" not in args and "target_lang" not in args:
+            args.source_lang, args.target_lang = (codec.language for codec in args.like)
+    if "source_lang" not in args or "target_lang" not in args:
+        raise UserError("the languages are required; give --source-lang and --target-lang, as in -s en -t de")
     report = prepare(PrepareOptions(**vars(args)))
     sizes = ", ".join(f"{size:,} {language}" for language, size in report["vocabulary"]["size"].items())
     rows = [_row(split, entry) for split, entry in report.items() if split != "vocabulary"]

@@ -12,7 +12,7 @@ from fairseq_ext.cli.arguments import (
     split_train_flags,
 )
 from fairseq_ext.scoring import PROTOCOLS
-from fairseq_ext.workflows.run.request import BEST_PER_MINUTE, Request
+from fairseq_ext.workflows.run.request import Request
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DATA",
         help="a folder from `prepare`, `prepare-text` or fairseq-preprocess",
     )
-    add("--arch", metavar="A", help=f"default: {BEST_PER_MINUTE}, or with model flags {Request.arch}")
+    add("--arch", metavar="A", help="default: a size that suits the corpus, the budget and the device")
     add("--out", type=Path, required=True, metavar="DIR", help="receives model.pt and results.json")
     add("--minutes", type=positive, metavar="M", help="train this long, winding the learning rate down")
     add("--tokens-per-update", type=positive_int, metavar="N", help="over all devices; sets the accumulation")

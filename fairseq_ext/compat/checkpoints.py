@@ -1,22 +1,144 @@
-"""Replacements in how fairseq reads and writes checkpoints."""
+"""Replacements in how fairseq reads and writes checkpoints, and checks of what a checkpoint meets."""
 
+import contextlib
+import logging
 import shutil
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from fairseq_ext.checkpoints import store
+from fairseq_ext.checkpoints import store, vocabulary
 from fairseq_ext.checkpoints.safe_loading import explaining_failures
 from fairseq_ext.compat.wrapping import Original
+from fairseq_ext.config.architecture import architecture_of, growing_flags, require_same_architecture
 from fairseq_ext.config.provenance import require_extensions
+from fairseq_ext.corpus.codec import Codec
+from fairseq_ext.corpus.dictionary import write_dictionary
+from fairseq_ext.corpus.languages import base_language
+from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.files import whole_file
 
+logger = logging.getLogger(__name__)
 
-def load_checkpoint(original: Original, path: str, *args: Any, **kwargs: Any) -> Any:
+
+def load_checkpoint(
+    original: Original, path: str, arg_overrides: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    if Path(path).is_file():  # else it may be one of fairseq's remote paths
+        saved = store.load(Path(path))
+        flags = store.options(saved, "model")
+        require_extensions(flags.get("extensions", {}), path, presets=True)
+        if arg_overrides and store.is_ours(saved):
+            require_same_architecture(flags, arg_overrides, path)
+            if not flags.get("decoder_layers_to_keep"):
+                arg_overrides = {**arg_overrides, "encoder_sees_pruning": False}
     with explaining_failures(path):
-        state = original(path, *args, **kwargs)
-    if state.get("cfg") and store.is_ours(state):
-        require_extensions(store.options(state, "model").get("extensions", {}), path, presets=True)
+        return original(path, arg_overrides, *args, **kwargs)
+
+
+def _dictionaries(task: Any) -> list[Sequence[str]]:
+    """The symbols of a task's source and target dictionary. None for a task without text."""
+    found = []
+    for name in "source_dictionary", "target_dictionary":
+        with contextlib.suppress(NotImplementedError, AttributeError, KeyError):
+            found.append(getattr(task, name).symbols)
+    return found
+
+
+def _require_symbols(state: store.Checkpoint, name: object, task: Any) -> None:
+    if dictionaries := _dictionaries(task):
+        vocabulary.require_symbols(state, name, dictionaries, getattr(task.cfg, "data", "the data"))
+
+
+@contextlib.contextmanager
+def _own_dictionaries(state: store.Checkpoint, overrides: Any) -> Iterator[Any]:
+    """If the folder that `from_pretrained` names has no dictionaries, those of the checkpoint stand in."""
+    codecs = vocabulary.stored_codecs(state)
+    names = [f"dict.{codec.language}.txt" for codec in codecs] if codecs[1:] else ["dict.txt"] * len(codecs)
+    if "data" not in (overrides or {}) or all(Path(overrides["data"], name).exists() for name in names):
+        yield overrides
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        for name, codec in zip(names, codecs, strict=True):
+            write_dictionary(Path(folder, name), codec.symbols, [1] * len(codec.symbols))
+        pair = {"source_lang": codecs[0].language, "target_lang": codecs[1].language} if codecs[1:] else {}
+        yield {**pair, **overrides, "data": folder}
+
+
+def _warn_of_direction(codecs: Sequence[Codec], name: str, task: Any) -> None:
+    trained = [codec.language for codec in codecs]
+    asked = [getattr(task.cfg, side, None) for side in ("source_lang", "target_lang")]
+    if len(codecs) == 2 and all(asked) and base_language(str(asked[1])) != base_language(trained[1]):
+        logger.warning("warning: %s was trained for %s-%s, and the data is %s-%s", name, *trained, *asked)
+
+
+def load_ensemble(
+    original: Original,
+    filenames: Sequence[str],
+    arg_overrides: Any = None,
+    task: Any = None,
+    strict: bool = True,
+    suffix: str = "",
+    num_shards: int = 1,
+    state: Any = None,
+) -> Any:
+    rest = strict, suffix, num_shards, state
+    named_otherwise = suffix or num_shards > 1 or state is not None
+    names = [
+        name for name in filenames if Path(name).is_file() or not (named_otherwise or "://" in str(name))
+    ]
+    states = [store.load(Path(name)) for name in names]
+    vocabulary.require_same_symbols(states, names)
+    for name, state in zip(names, states, strict=True) if task is not None else ():
+        _require_symbols(state, name, task)
+    with _own_dictionaries(states[0] if states and task is None else {}, arg_overrides) as overrides:
+        models, cfg, task = original(filenames, overrides, task, *rest)
+    for name, state in zip(names, states, strict=True):
+        _require_symbols(state, name, task)
+        if codecs := vocabulary.stored_codecs(state):
+            task.checkpoint_codecs = codecs  # for `compat.generation`
+            _warn_of_direction(codecs, name, task)
+    return models, cfg, task
+
+
+def record_dictionaries(original: Original, trainer: Any) -> Any:
+    state = original(trainer)
+    store.record(state)["dictionaries"] = [
+        vocabulary.fingerprint(each) for each in _dictionaries(trainer.task)
+    ]
     return state
+
+
+def load_into_trainer(original: Original, trainer: Any, filename: str, *args: Any, **kwargs: Any) -> Any:
+    if not Path(filename).is_file():
+        return original(trainer, filename, *args, **kwargs)
+    state, model = store.load(Path(filename)), trainer.cfg.model
+    _require_symbols(state, filename, trainer.task)
+    stored, asked = (
+        store.options(state, "model"),
+        dict(vars(model) if isinstance(model, Namespace) else model),
+    )
+    if ("fairseq_ext_format" in asked) != store.is_ours(state):
+        fix = (
+            f"give --arch {stored.get('arch')}"
+            if store.is_ours(state)
+            else "convert it with `fairseq-ext import`"
+        )
+        if "fairseq_ext_format" in asked or trainer.cfg.model._name.startswith("transformer"):
+            raise UserError(
+                f"{filename} is a model of another kind than --arch {trainer.cfg.model._name}; {fix}"
+            )
+    else:
+        free = growing_flags(asked) if asked.get("grow_by") else ()
+        require_same_architecture(stored, architecture_of(asked), filename, free)
+    ema = trainer.cfg.ema
+    wanted, ema.store_ema = ema.store_ema, ema.store_ema and "ema" in state.get("extra_state", {})
+    try:  # fairseq would start a missing average from weights that it has just deleted
+        return original(trainer, filename, *args, **kwargs)
+    finally:
+        ema.store_ema = wanted
 
 
 def copy_whole(original: Original, src_path: str, dst_path: str, overwrite: bool = False) -> bool:

@@ -4,6 +4,7 @@ import sys
 import warnings
 from typing import Any
 
+from fairseq_ext.compat.flag_checks import refuse_ignored_flags
 from fairseq_ext.compat.wrapping import Original
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.extensions import is_this_package
@@ -34,6 +35,8 @@ def parse_arguments(
     parsed = result[0] if isinstance(result, tuple) else result
     if getattr(parsed, "bf16", False) and "--tpu" not in given:
         parsed.tpu = False
+    if parsed is result and not kwargs.get("suppress_defaults"):  # else only some of the flags are known
+        refuse_ignored_flags(parser, parsed)
     return result
 
 

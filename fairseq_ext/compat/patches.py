@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fairseq_ext.checkpoints.safe_loading import allow_fairseq_checkpoints
-from fairseq_ext.compat import checkpoints, commands, distributed, models, registries, trainer
+from fairseq_ext.compat import checkpoints, commands, distributed, generation, models, registries, trainer
 from fairseq_ext.compat.wrapping import wraps
 from fairseq_ext.utils.errors import report_uncaught
 
@@ -49,7 +49,11 @@ PATCHES = [
         "on a resume the other ranks receive fairseq's tensor placeholders",
         action=distributed.allow_tensor_placeholders,
     ),
-    Patch("fairseq.options.parse_args_and_arch", "--bf16 switches on TPU mode", commands.parse_arguments),
+    Patch(
+        "fairseq.options.parse_args_and_arch",
+        "--bf16 switches on TPU mode, and many flags are taken and ignored",
+        commands.parse_arguments,
+    ),
     Patch(
         "fairseq.utils.import_user_module",
         "a --user-dir that names fairseq-ext itself is refused as a second copy",
@@ -76,8 +80,58 @@ PATCHES = [
     ),
     Patch(
         "fairseq.checkpoint_utils.load_checkpoint_to_cpu",
-        "an unreadable checkpoint, or a missing extension, is named in one line",
+        "an unreadable file, a missing extension or a contradicting override is named in one line",
         checkpoints.load_checkpoint,
+    ),
+    Patch(
+        "fairseq.checkpoint_utils.load_model_ensemble_and_task",
+        "it pairs models and data of different vocabularies; the hub wants dictionary files",
+        checkpoints.load_ensemble,
+    ),
+    Patch(
+        "fairseq.trainer.Trainer.state_dict",
+        "checkpoints get a hash of their dictionaries",
+        checkpoints.record_dictionaries,
+    ),
+    Patch(
+        "fairseq.trainer.Trainer.load_checkpoint",
+        "it loads weights into another vocabulary or architecture, and fails to start an EMA",
+        checkpoints.load_into_trainer,
+    ),
+    Patch(
+        "fairseq.tasks.fairseq_task.FairseqTask.build_bpe",
+        "fairseq-interactive gets the subword model that a checkpoint carries",
+        generation.build_bpe,
+    ),
+    Patch(
+        "fairseq.hub_utils.GeneratorHubInterface.__init__",
+        "so does from_pretrained, and our models keep their attention weights for it",
+        generation.hub_interface,
+    ),
+    Patch(
+        "fairseq.tasks.fairseq_task.FairseqTask.inference_step",
+        "such a checkpoint gives a blank line for a blank line",
+        generation.inference_step,
+    ),
+    Patch(
+        "fairseq.tasks.fairseq_task.FairseqTask.build_generator",
+        "--lm-path fuses a model of another vocabulary",
+        generation.build_generator,
+    ),
+    Patch(
+        "fairseq.optim.lr_scheduler.reduce_lr_on_plateau.ReduceLROnPlateauLRSchedule.state_dict",
+        "it leaves out the count of epochs without progress",
+        trainer.plateau_state,
+    ),
+    Patch(
+        "fairseq.optim.lr_scheduler.reduce_lr_on_plateau.ReduceLROnPlateauLRSchedule.load_state_dict",
+        "a resume restores that count",
+        trainer.load_plateau_state,
+    ),
+    Patch(
+        "fairseq.models.ema.ema.EMA._step_internal",
+        "it decays a tied weight once for each of its names",
+        trainer.average_tied_weights_once,
     ),
     Patch(
         "fairseq.checkpoint_utils.save_checkpoint",

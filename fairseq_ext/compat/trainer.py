@@ -7,9 +7,12 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
+
+from fairseq_ext.compat.wrapping import Original
 
 
 def _new_trainer(cls: type, cfg: Any = None, task: Any = None, model: Any = None, *_: Any, **__: Any) -> Any:
@@ -47,3 +50,27 @@ def shield_data_workers(original: Callable[..., Any], batches: Any, *args: Any, 
         return original(batches, *args, **kwargs)
     finally:
         vars(torch.utils.data)["DataLoader"] = loader
+
+
+_PLATEAU_COUNTS = ("num_bad_epochs", "cooldown_counter")
+
+
+def plateau_state(original: Original, scheduler: Any) -> dict[str, Any]:
+    counts = {name: getattr(scheduler.lr_scheduler, name) for name in _PLATEAU_COUNTS}
+    return {**original(scheduler), **counts, "warmup_end": scheduler.warmup_end}
+
+
+def load_plateau_state(original: Original, scheduler: Any, state: dict[str, Any]) -> None:
+    original(scheduler, state)
+    vars(scheduler.lr_scheduler).update({name: state[name] for name in _PLATEAU_COUNTS if name in state})
+    scheduler.warmup_end = state.get("warmup_end", scheduler.warmup_end)
+
+
+def average_tied_weights_once(original: Original, ema: Any, model: Any, *args: Any, **kwargs: Any) -> None:
+    averages = ema.fp32_params if ema.config.ema_fp32 else ema.model.state_dict()
+    weights = model.state_dict()
+    by_place = {
+        averages[name].data_ptr() if torch.is_tensor(averages.get(name)) else name: name for name in weights
+    }
+    distinct = {name: weights[name] for name in by_place.values()}
+    original(ema, SimpleNamespace(state_dict=lambda: distinct), *args, **kwargs)

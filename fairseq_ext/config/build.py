@@ -7,7 +7,7 @@ from typing import Any
 from fairseq_ext.config import presets
 from fairseq_ext.config.bert_presets import resolve_masked_lm
 from fairseq_ext.config.flags import each_flag, read
-from fairseq_ext.config.resolve import resolve, stack_config
+from fairseq_ext.config.resolve import layers_of, resolve, stack_config
 from fairseq_ext.nn import (
     Decoder,
     Embedding,
@@ -106,7 +106,13 @@ def build_encoder_and_decoder(
 ) -> tuple[Encoder, Decoder]:
     """The plug-in passes its own subclasses as the kinds."""
     decoder = build_decoder(args, sizes[1], decoder_kind, memory_dim=args.encoder_embed_dim)
-    config = stack_config(args, "encoder", decoder_layers=decoder.stack.config.layers)
+    # Release 0.1.0 sized the encoder's connection by the pruned decoder, and models trained so still do.
+    pruned = getattr(args, "encoder_sees_pruning", True)
+    if pruned:
+        decoder.stack.memory_rows = None
+    config = stack_config(
+        args, "encoder", decoder_layers=decoder.stack.config.layers if pruned else layers_of(args, "decoder")
+    )
     table = decoder.embed.table
     if not args.share_all_embeddings:
         table = lookup_table(sizes[0], _table_dim(args, config))

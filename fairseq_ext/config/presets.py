@@ -77,6 +77,15 @@ _DLCL_AUTHORS = {
     | {"recipe": recipes.tiny},
 }
 
+_FAST = {
+    **_DLCL,
+    **_TINY,
+    **_each("{side}_positions", lambda s, side: "learned" if s[f"{side}_learned_pos"] else "rotary"),
+    "branch_init": "zero",
+    "share_decoder_input_output_embed": False,  # with zero branches, a tied output predicts its own input
+    "recipe": recipes.fast,
+}
+
 _SDT = _BASE | {"encoder_connection": "dlcl"}
 _DEEPNORM = _BASE | _both(connection="deepnorm")
 _RELATIVE = _both(positions="relative")
@@ -165,6 +174,11 @@ TRANSLATION: Registry[Preset] = Registry(
         **_DLCL_AUTHORS,
         **{f"simple_{name}": preset for name, preset in _DLCL_AUTHORS.items()},
         "dlcl_transformer_tiny": _DLCL | _TINY,
+        "dlcl_transformer_fast": _FAST | _size(128, 512, 4) | {"encoder_layers": 12},
+        "fast_transformer_tiny": _FAST | _size(128, 384, 4) | {"encoder_layers": 3},
+        "fast_transformer_small": _FAST | _size(192, 576, 4) | {"encoder_layers": 3},
+        "fast_transformer_medium": _FAST | _size(256, 1024, 4) | {"encoder_layers": 6},
+        "fast_transformer_base": _FAST | _size(512, 2048, 8) | {"encoder_layers": 12, "decoder_layers": 3},
         "sdt_transformer": _SDT | _INNER_DROPOUT | {"encoder_layers": 48, "encoder_history_block_size": 6},
         "sdt_transformer_tiny": _SDT | _TINY | {"encoder_layers": 12, "encoder_history_block_size": 3},
         "sdt_transformer_relative": _SDT

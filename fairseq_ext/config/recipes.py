@@ -15,6 +15,9 @@ class Schedule:
     beta2: float
     scheduler: str = "inverse_sqrt"
     share_embeddings: bool = False  # if the vocabulary is joint
+    optimizer: str = "fused_adam"
+    optimizer_flags: tuple[tuple[str, float], ...] = ()
+    batches: int = 1  # at least so many to an update; a batch holds sentences of one length
 
 
 TINY = Schedule(
@@ -30,6 +33,19 @@ TINY_POST_NORM = replace(TINY, lr=1e-3)  # at the pre-norm rate it hardly learns
 BASE = Schedule(lr=7e-4, warmup=4000, updates=100_000, tokens_per_update=32_768, beta2=0.98)
 DEEP = Schedule(lr=2e-3, warmup=16_000, updates=50_000, tokens_per_update=65_536, beta2=0.997)  # DLCL's
 DEEP_FROM_LAYERS = 20
+FAST = Schedule(
+    lr=0.016,  # at width 128
+    warmup=50,
+    updates=10_000,
+    tokens_per_update=1024,
+    beta2=0.98,
+    scheduler="wind_down",
+    share_embeddings=True,
+    optimizer="fused_muon",
+    optimizer_flags=(("--muon-momentum", 0.85), ("--muon-lr-scale", 0.3)),
+    batches=2,
+)
+_ADAM_ONLY = ("fp16_adam_stats", "memory_efficient_fp16", "memory_efficient_bf16")
 
 
 def by_depth(flags: Flags) -> Schedule:
@@ -39,3 +55,12 @@ def by_depth(flags: Flags) -> Schedule:
 def tiny(flags: Flags) -> Schedule:
     pre_norm = flags.get("encoder_normalize_before", True) and flags.get("decoder_normalize_before", True)
     return TINY if pre_norm else TINY_POST_NORM
+
+
+def fast(flags: Flags) -> Schedule:
+    """Muon, at a rate that falls with the width as the initial weights do. Another optimiser gets Adam's recipe."""
+    sharded = flags.get("zero_sharding") == "os" or flags.get("ddp_backend") == "fully_sharded"
+    if flags.get("optimizer") not in (None, FAST.optimizer) or sharded or any(map(flags.get, _ADAM_ONLY)):
+        return tiny(flags)
+    width = max(flags["encoder_embed_dim"], 128)
+    return replace(FAST, lr=round(FAST.lr * (128 / width) ** 0.5, 4))

@@ -92,7 +92,7 @@ def resolve(args: Namespace, preset: Preset, sides: tuple[str, ...], imported: b
     for side in sides:
         layers = _layers(settings, side, attends=side == "decoder" and "encoder" in sides)
         values |= {f"{side}_pattern": patterns.format_layers(layers), f"{side}_layers": len(layers)}
-    vars(args).update(values, fairseq_ext_format=FORMAT)
+    vars(args).update(values, fairseq_ext_format=FORMAT, encoder_sees_pruning=False)
     args.extensions = extensions_used(args, sides)
     unused_flags.refuse_unused_flags(given, args, sides)
     if not imported:  # a foreign checkpoint holds every flag, used or not

@@ -6,6 +6,8 @@ import re
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from fairseq_ext.corpus.binary import Dataset
 from fairseq_ext.corpus.codec import Codec
 from fairseq_ext.corpus.dictionary import read_dictionary
@@ -52,6 +54,13 @@ class DataFolder:
         """As fairseq reads them, each with its end symbol."""
         return list(self._dataset(split, self.source_lang))
 
+    def sample_source_ids(self, split: str, count: int) -> list[list[int]]:
+        """Up to `count` evenly spaced lines, without reading the others."""
+        dataset = self._dataset(split, self.source_lang)
+        ends, ids = dataset.sizes.cumsum(dtype=np.int64), np.memmap(dataset.data, dataset.type, "r")
+        rows = range(0, len(ends), -(-len(ends) // count))
+        return [ids[ends[row] - dataset.sizes[row] : ends[row]].tolist() for row in rows]
+
     def references(self, split: str) -> list[list[str]]:
         """One list of raw lines for each reference."""
         return self._texts(split, self.target_codec)
@@ -62,6 +71,11 @@ class DataFolder:
     def tokens(self, split: str) -> int:
         """Target tokens, end symbols included, as fairseq counts them."""
         return self._dataset(split, self.target_lang).tokens
+
+    def longest(self, split: str) -> int:
+        """In tokens, of either side."""
+        sides = self.source_lang, self.target_lang
+        return max(int(self._dataset(split, language).sizes.max(initial=0)) for language in sides)
 
     def fingerprint(self) -> str:
         """Covers the dictionaries, the manifest's checksums, and the size and a sample of each data file."""

@@ -13,7 +13,7 @@ from fairseq_ext.corpus.cleaning import clean
 from fairseq_ext.corpus.filters import Batch, Dropped, SeenPairs
 from fairseq_ext.corpus.formats import Row
 from fairseq_ext.corpus.options import PrepareOptions
-from fairseq_ext.corpus.tokenizers import stored_name, tokenize
+from fairseq_ext.corpus.tokenizers import tokenize
 
 BATCH_CHARACTERS = 500_000
 # Far more than a sentence of 1,023 tokens has. Dropped before tokenising, which is slow on such lines.
@@ -67,19 +67,16 @@ def _screened(
         yield dropped.remove(batch, "too_long", huge)
 
 
-def _tokenize(batch: Batch[str], options: PrepareOptions) -> Batch[str]:
-    sources, targets = (
-        tokenize(lines, stored_name(options.tokenizer, language), language, options.lowercase)
-        for lines, language in zip(batch, options.languages, strict=True)
-    )
-    return sources, targets
+def _tokenize(batch: Batch[str], processing: Sequence[tuple[str, str, bool]]) -> Batch[str]:
+    return tokenize(batch[0], *processing[0]), tokenize(batch[1], *processing[1])
 
 
 def _tokenized(batches: Iterator[Batch[str]], options: PrepareOptions) -> Iterator[Batch[str]]:
     """Moses and jieba are slow Python, so a corpus of more than a few batches is shared among processes."""
     head = list(islice(batches, 4))
-    if options.tokenizer == "none" or options.workers == 1 or len(head) < 4:
-        yield from (_tokenize(batch, options) for batch in chain(head, batches))
+    processing = options.text_processing
+    if all(side[0] == "none" for side in processing) or options.workers == 1 or len(head) < 4:
+        yield from (_tokenize(batch, processing) for batch in chain(head, batches))
         return
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(
@@ -87,7 +84,7 @@ def _tokenized(batches: Iterator[Batch[str]], options: PrepareOptions) -> Iterat
     ) as pool:
         waiting: deque[Future[Batch[str]]] = deque()
         for batch in chain(head, batches):
-            waiting.append(pool.submit(_tokenize, batch, options))
+            waiting.append(pool.submit(_tokenize, batch, processing))
             if len(waiting) > 2 * options.workers:
                 yield waiting.popleft().result()
         while waiting:

@@ -66,6 +66,10 @@ def base_language(language: str) -> str:
     return found[1] if found else name
 
 
+def same_language(a: str, b: str) -> bool:
+    return base_language(a) == base_language(b)
+
+
 def is_major_language(label: str) -> bool:
     """Whether this is the code or name of a language that has a two-letter code."""
     found = _look_up(without_region(label.strip()))

@@ -2,8 +2,9 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, compress, islice
 from pathlib import Path
 
@@ -35,6 +36,7 @@ class TextOptions:
     vocab_size: int | None = None
     lowercase: bool = False
     keep_overlap: bool = False
+    like: Codec | None = None  # of a model or another folder
 
 
 def _codec(symbols: list[str], model: bytes, lowercase: bool) -> Codec:
@@ -75,6 +77,13 @@ def _held_out(options: TextOptions) -> HeldOutLines:
     return HeldOutLines(batch for split, batch in _splits(options, "holding out") if split == "valid")
 
 
+def _learn(words: Counter[str], options: TextOptions) -> Codec:
+    characters = sum((len(word) + 1) * count for word, count in words.items())
+    size = options.vocab_size or learning.suitable_size(words, characters)
+    log.info(f"learning up to {size:,} pieces")
+    return _codec(*learning.learn_sentencepiece(words, size), options.lowercase)
+
+
 def prepare_text(options: TextOptions) -> dict[str, dict[str, int]]:
     """Write the folder `options.out`, whole or not at all.
 
@@ -83,6 +92,10 @@ def prepare_text(options: TextOptions) -> dict[str, dict[str, int]]:
     """
     if (options.vocab_size or 0) > MAX_VOCAB_SIZE:
         raise UserError(f"--vocab-size must be at most {MAX_VOCAB_SIZE:,}, not {options.vocab_size}")
+    if options.like:
+        if options.vocab_size or options.lowercase:
+            raise UserError("--like brings its own vocabulary; remove --vocab-size and --lowercase")
+        options = replace(options, lowercase=options.like.lowercase)
     with whole_folder(options.out) as folder:
         for path in options.train:
             next(read_lines(path), None)  # report a missing file before any slow work
@@ -99,11 +112,8 @@ def prepare_text(options: TextOptions) -> dict[str, dict[str, int]]:
                 "no training text is left; check --train, that --valid-every is above 1, "
                 "and that not every line is also validation text (or add --keep-overlap)"
             )
-        characters = sum((len(word) + 1) * count for word, count in words.items())
-        size = options.vocab_size or learning.suitable_size(words, characters)
-        log.info(f"learning up to {size:,} pieces")
-        symbols, model = learning.learn_sentencepiece(words, size)
-        codec = _codec(symbols, model, options.lowercase)
+        codec = options.like or _learn(words, options)
+        symbols, model = codec.symbols, codec.model or b""
 
         writers = {split: Writer(folder / split, FIRST_ID + len(symbols)) for split in ("train", "valid")}
         overlap = 0

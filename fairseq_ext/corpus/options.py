@@ -3,18 +3,25 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from fairseq_ext.corpus.codec import Codec
+from fairseq_ext.corpus.languages import same_language
 from fairseq_ext.corpus.subwords import MODELS
-from fairseq_ext.corpus.tokenizers import TOKENIZERS
+from fairseq_ext.corpus.tokenizers import TOKENIZERS, stored_name
 from fairseq_ext.utils.defaults import POSITIONS
 from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.options import dashed
 
 MAX_TOKENS = POSITIONS - 1  # the end symbol takes one
 MAX_VOCAB_SIZE = 1_000_000
 MAX_WORKERS = 256
 LENGTH_UNITS = ("subwords", "words")
+_VOCABULARY = (
+    *("tokenizer", "lowercase", "subwords", "vocab_size"),
+    *("separate_vocabs", "separate_dicts", "min_count", "sentencepiece_model"),
+)
 
 Location = str | os.PathLike[str]
 
@@ -24,16 +31,22 @@ def usable_cores() -> int:
     return min(cores or 1, 32)
 
 
+def _tokenizer_like(codec: Codec, language: str) -> str:
+    if language == codec.language or (":" in codec.tokenizer and same_language(language, codec.language)):
+        return codec.tokenizer
+    return stored_name(codec.tokenizer.partition(":")[0], language)
+
+
 @dataclass(frozen=True, kw_only=True)
 class PrepareOptions:
     """Each field is the flag of the same name; docs/data.md describes them."""
 
     source_lang: str
     target_lang: str
-    train: Sequence[Location]
+    train: Sequence[Location] = ()
     valid: Location | None = None
     valid_every: int | None = None
-    test: Sequence[Location]
+    test: Sequence[Location] = ()
     out: Path
     tsv_columns: Sequence[str] | None = None
 
@@ -45,6 +58,7 @@ class PrepareOptions:
     separate_dicts: bool = False
     min_count: int = 1
     sentencepiece_model: Path | None = None
+    like: Sequence[Codec] = ()  # of a model or another folder, from `checkpoints.vocabulary.codecs_like`
 
     max_length: int = 250
     max_ratio: float = 9.0
@@ -61,6 +75,26 @@ class PrepareOptions:
     @property
     def joint(self) -> bool:
         return not (self.separate_vocabs or self.separate_dicts)
+
+    @property
+    def given_codecs(self) -> list[Codec]:
+        """Those of `like`, in this folder's direction. A new language takes over the vocabulary of its side."""
+        own = [codec.language for codec in self.like]
+
+        def agreement(codes: Sequence[str]) -> int:
+            return sum((a == b) + same_language(a, b) for a, b in zip(own, codes, strict=False))
+
+        turned = agreement(self.languages[::-1]) > agreement(self.languages)
+        return [
+            replace(codec, language=code, tokenizer=_tokenizer_like(codec, code))
+            for codec, code in zip(self.like[::-1] if turned else self.like, self.languages, strict=False)
+        ]
+
+    @property
+    def text_processing(self) -> list[tuple[str, str, bool]]:
+        """Each side's tokeniser, language and whether it is lower-cased."""
+        given = [(codec.tokenizer, codec.language, codec.lowercase) for codec in self.given_codecs]
+        return given or [(stored_name(self.tokenizer, code), code, self.lowercase) for code in self.languages]
 
     def __post_init__(self) -> None:
         self._check_values()
@@ -93,9 +127,16 @@ class PrepareOptions:
     def _check_combinations(self) -> None:
         if self.source_lang.lower() == self.target_lang.lower():
             raise UserError(f"both languages are {self.source_lang}; give the two sides different names")
-        if not (self.train and self.test):
+        for name in _VOCABULARY if self.like else ():
+            if getattr(self, name) != getattr(PrepareOptions, name):
+                raise UserError(f"--like brings its own vocabulary; remove {dashed(name)}")
+        if self.like and not (self.train or self.valid or self.test):
+            raise UserError("give at least one of --train, --valid and --test")
+        if not (self.like or (self.train and self.test)):
             raise UserError("give at least one set each to --train and --test")
-        if (self.valid is None) == (self.valid_every is None):
+        if self.valid_every and not self.train:
+            raise UserError("--valid-every holds out training pairs; give --train")
+        if [self.valid, self.valid_every].count(None) not in ((1, 2) if self.like else (1,)):
             raise UserError("give either --valid, or --valid-every to hold out training pairs")
         if self.tsv_columns and any(list(self.tsv_columns).count(code) != 1 for code in self.languages):
             raise UserError(f"--tsv-columns must name {self.source_lang} and {self.target_lang} once each")

@@ -50,22 +50,26 @@ def prepare(options: PrepareOptions) -> dict[str, Any]:
         valid = _held_out(valid_set) if valid_set else _every_nth(train_sets, options)
         tests = [_held_out(test_set) for test_set in test_sets]
 
-        spool, dropped = Spool(folder / "spool"), Dropped()
-        held_out = [row for rows in (valid, *tests) for row in rows]
-        for batch in training_text(_training_rows(train_sets, options), held_out, options, dropped):
-            spool.add(batch)
-        _require_pairs("training", spool.pairs, dropped)
+        codecs, splits = options.given_codecs, []
+        if train_sets:
+            spool, dropped = Spool(folder / "spool"), Dropped()
+            held_out = [row for rows in (valid, *tests) for row in rows]
+            for batch in training_text(_training_rows(train_sets, options), held_out, options, dropped):
+                spool.add(batch)
+            _require_pairs("training", spool.pairs, dropped)
 
-        codecs = build_codecs(spool, given, options)
-        train = SplitWriter(folder, "train", " ".join(one.name for one in train_sets), codecs, options)
-        train.write_train(_with_progress(spool), dropped)
-        spool.path.unlink()
-        _require_pairs("training", train.kept, dropped)
-
-        name = valid_set.name if valid_set else f"one in {options.valid_every} of train"
-        splits = [train, SplitWriter(folder, "valid", name, codecs, options)]
-        splits[-1].write_valid(valid)
-        _require_pairs("validation", splits[-1].kept, splits[-1].dropped)
+            codecs = codecs or build_codecs(spool, given, options)
+            splits.append(
+                SplitWriter(folder, "train", " ".join(one.name for one in train_sets), codecs, options)
+            )
+            splits[-1].write_train(_with_progress(spool), dropped)
+            spool.path.unlink()
+            _require_pairs("training", splits[-1].kept, dropped)
+        if valid:
+            name = valid_set.name if valid_set else f"one in {options.valid_every} of train"
+            splits.append(SplitWriter(folder, "valid", name, codecs, options))
+            splits[-1].write_valid(valid)
+            _require_pairs("validation", splits[-1].kept, splits[-1].dropped)
         for number, (test_set, rows) in enumerate(zip(test_sets, tests, strict=True)):
             splits.append(SplitWriter(folder, f"test{number or ''}", test_set.name, codecs, options))
             splits[-1].write_test(rows)
@@ -94,8 +98,9 @@ def _numbered_rows(sets: Sequence[ParallelSet], task: str) -> Iterator[tuple[int
 
 def _every_nth(sets: Sequence[ParallelSet], options: PrepareOptions) -> list[Row]:
     """The training pairs that --valid-every holds out."""
-    every = options.valid_every
-    held = (row[:2] for number, row in _numbered_rows(sets, "holding out") if every and number % every == 0)
+    if not (every := options.valid_every):
+        return []
+    held = (row[:2] for number, row in _numbered_rows(sets, "holding out") if number % every == 0)
     rows = list(islice(held, MAX_HELD_OUT + 1))
     if not rows:
         raise UserError(f"there are fewer than {every} training pairs; lower --valid-every")
@@ -129,22 +134,22 @@ def _describe(
 ) -> dict[str, Any]:
     """Write the dictionaries, subword models, manifest and report."""
     counts = [side.counts for side in splits[0].sides]
-    if options.joint:
+    if joint := options.joint and codecs[0].symbols == codecs[1].symbols:
         counts = [counts[0] + counts[1]] * 2
     languages = {}
     for codec, count in zip(codecs, counts, strict=True):
         write_dictionary(folder / f"dict.{codec.language}.txt", codec.symbols, count[FIRST_ID:].tolist())
-        own = f".{codec.language}" if options.separate_vocabs else ""
-        model = f"bpe{own}.codes" if options.subwords == "bpe" else f"sentencepiece{own}.model"
+        own = f".{codec.language}" if options.separate_vocabs or codecs[0].model != codecs[1].model else ""
+        model = f"bpe{own}.codes" if codec.subwords == "bpe" else f"sentencepiece{own}.model"
         (folder / model).write_bytes(codec.model or b"")
-        languages[codec.language] = Language(codec.tokenizer, options.lowercase, options.subwords, model)
+        languages[codec.language] = Language(codec.tokenizer, codec.lowercase, str(codec.subwords), model)
     Manifest(*options.languages, languages, {one.split: one.manifest() for one in splits}).write(folder)
 
     report = {
         **{one.split: one.report() for one in splits},
         "vocabulary": {
-            "subwords": options.subwords,
-            "joint": options.joint,
+            "subwords": codecs[0].subwords,
+            "joint": joint,
             "requested": options.vocab_size,
             "size": {codec.language: FIRST_ID + len(codec.symbols) for codec in codecs},
         },

@@ -6,6 +6,7 @@ operation costs a tenth of what it does in torch, and needs one transfer a step.
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ class SearchConfig:
     length_penalty: float  # a finished score is divided by length ** length_penalty
     unknown_penalty: float
     eos: int
+    limits: Sequence[int] | None = None  # each sentence's own max_length, where that is lower
 
 
 class Hypothesis(NamedTuple):
@@ -63,12 +65,12 @@ def best_candidates(log_probs: Tensor, scores: Tensor, count: int) -> tuple[Tens
     return best.values, members.gather(1, best.indices)
 
 
-def _constrain(log_probs: Tensor, length: int, config: SearchConfig) -> None:
+def _constrain(log_probs: Tensor, length: int, config: SearchConfig, limits: np.ndarray) -> None:
     log_probs[..., PAD] = -math.inf
     if config.unknown_penalty:
         log_probs[..., UNKNOWN] -= config.unknown_penalty
-    if length >= config.max_length:
-        log_probs[..., : config.eos] = log_probs[..., config.eos + 1 :] = -math.inf
+    if ending := np.flatnonzero(length >= limits).tolist():
+        log_probs[ending, :, : config.eos] = log_probs[ending, :, config.eos + 1 :] = -math.inf
     if length < config.min_length:
         log_probs[..., config.eos] = -math.inf
 
@@ -90,13 +92,14 @@ def beam_search(
 
     finished: list[list[Hypothesis]] = [[] for _ in range(batch)]
     sentences = np.arange(batch)  # those still being searched
+    limits = np.minimum(config.limits or [config.max_length] * batch, config.max_length)
     # The first step has one hypothesis a sentence, as all would be alike.
     paths = np.full((batch, 1, 1), config.eos)  # [B, W, length + 1]
     sums = np.zeros((batch, 1, 1), np.float32)  # each path's running log-probability
 
     for length in range(config.max_length + 1):
         log_probs = steps(on_device(paths[:, :, -1]))
-        _constrain(log_probs, length, config)
+        _constrain(log_probs, length, config, limits[sentences])
         if (lacking := 2 * config.beam - log_probs.size(2)) > 0:  # a wide beam over a tiny vocabulary
             log_probs = torch.nn.functional.pad(log_probs, (0, lacking), value=-math.inf)
         # Twice the beam, since up to half of them end.
@@ -116,6 +119,7 @@ def beam_search(
                 running = np.concatenate([sums[row, parent], [total]])
                 done.append(Hypothesis(np.asarray(total / normalizer), path, running[1:] - running[:-1]))
                 alive[row] = len(done) < config.beam
+        alive &= length < limits[sentences]
         if not alive.any():
             break
 

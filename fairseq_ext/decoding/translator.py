@@ -4,8 +4,8 @@ import logging
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +18,11 @@ from fairseq_ext.checkpoints import store
 from fairseq_ext.checkpoints.loading import restore_model
 from fairseq_ext.checkpoints.vocabulary import codecs
 from fairseq_ext.corpus.dictionary import EOS, FIRST_ID, PAD
+from fairseq_ext.corpus.sentences import join_sentences, split_sentences
 from fairseq_ext.decoding.beam import SearchConfig
 from fairseq_ext.decoding.engine import TorchEngine
 from fairseq_ext.decoding.int8 import quantize_
-from fairseq_ext.utils.defaults import Decoding
+from fairseq_ext.utils.defaults import Decoding, length_limit
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.text import one_line
 
@@ -35,6 +36,17 @@ PRECISIONS = {
 }
 LONGEST_PIECE = 400  # tokens; a longer line's translation might not fit the usual 1,024 positions
 _SENTENCE_END = re.compile(r"[.!?…。！？][\"'”’»«)\]]*$")
+Piece = tuple[int, ...]  # what the model translates at once
+MULTI_SENTENCE_SHARE = 0.25  # of its training lines; from here on a model is given whole lines
+
+
+def warn_of_capped(numbers: Sequence[int], text: str = "") -> None:
+    if numbers:
+        shown = ", ".join(map(str, numbers[:20])) + (
+            f" and {len(numbers) - 20:,} more" if len(numbers) > 20 else ""
+        )
+        message = "warning: the translation of %sline %s was cut at the length limit; see --max-len-a and --max-len-b"
+        logger.warning(message, text and f"{text} ", shown)
 
 
 class Translator:
@@ -57,6 +69,8 @@ class Translator:
         self.model = self._restore(state, Path(path)).to(self.device, PRECISIONS[precision])
         if self.int8:
             quantize_(self.model)
+        share = store.record(state).get("multi_sentence_share", 0.0)
+        self.splits_sentences = bool(self.source.subwords) and share < MULTI_SENTENCE_SHARE
         self.longest = min(LONGEST_PIECE, self.model.encoder.max_positions() - 1)
 
     def _restore(self, state: store.Checkpoint, path: Path) -> Any:
@@ -75,31 +89,68 @@ class Translator:
         beam: int = Decoding.beam,
         lenpen: float = Decoding.lenpen,
         max_tokens: int = Decoding.max_tokens,
+        max_len_a: float = Decoding.max_len_a,
+        max_len_b: int = Decoding.max_len_b,
+        split: bool | None = None,
         progress: bool = False,
+        first_number: int = 1,
     ) -> list[str]:
-        """One translation for each line. `max_tokens` bounds the source tokens of a batch."""
+        """One translation for each line. `max_tokens` bounds the source tokens of a batch.
+
+        With `split`, a line is translated sentence by sentence. By default that is done if the model was
+        trained on single sentences. Warnings count the lines from `first_number`.
+        """
         if isinstance(lines, str):
             raise TypeError("translate takes a list of lines, not one string")
         if beam < 1 or max_tokens < 1 or not math.isfinite(lenpen):
             raise UserError("beam and max-tokens must be at least 1, and lenpen a number")
-        encoded = self.source.encode([one_line(line) for line in lines])
-        split = [self._split(ids, number) for number, ids in enumerate(encoded, start=1)]
-        pieces = sorted({piece for line in split for piece in line}, key=lambda piece: (-len(piece), piece))
+        if not (0 <= max_len_a < math.inf and max_len_b >= 0 and max_len_a + max_len_b >= 1):
+            raise UserError("max-len-a and max-len-b must be 0 or more, and allow at least one token")
+        if split and not self.source.subwords:
+            raise UserError(
+                "this model reads text that is already in subwords, which cannot be split; drop --split"
+            )
+        split = self.splits_sentences if split is None else split
+        cut = [self._pieces(one_line(line), split, number) for number, line in enumerate(lines, first_number)]
+        distinct = {piece for line in cut for sentence in line for piece in sentence}
+        most = self.model.decoder.max_positions() - 1
+        limits = {piece: min(length_limit(len(piece) + 1, max_len_a, max_len_b), most) for piece in distinct}
 
-        outputs: dict[tuple[int, ...], list[int]] = {}
-        with tqdm(total=len(pieces), unit="line", disable=None if progress else True, leave=False) as bar:
-            for limit, batch in _batches(pieces, max_tokens):
+        outputs: dict[Piece, list[int]] = {}
+        with tqdm(
+            total=len(distinct), unit="sentence", disable=None if progress else True, leave=False
+        ) as bar:
+            for batch in self._batches(sorted(distinct, key=lambda piece: (-len(piece), piece)), max_tokens):
                 rows = [torch.tensor([*piece, EOS]) for piece in batch]
                 source = pad_sequence(rows, batch_first=True, padding_value=PAD, padding_side="left")
-                limit = min(limit, self.model.decoder.max_positions() - 1)
-                config = SearchConfig(
-                    beam, limit, min_length=1, length_penalty=lenpen, unknown_penalty=0, eos=EOS
-                )
+                own = [limits[piece] for piece in batch]
+                config = SearchConfig(beam, max(own), 1, lenpen, unknown_penalty=0, eos=EOS, limits=own)
                 outputs |= zip(batch, self._search(source.to(self.device), config), strict=True)
                 bar.update(len(batch))
-        return [self.target.decode([token for piece in line for token in outputs[piece]]) for line in split]
+        capped = {piece for piece, tokens in outputs.items() if len(tokens) > limits[piece]}
+        warn_of_capped(
+            [number for number, line in enumerate(cut, first_number) if not capped.isdisjoint(chain(*line))]
+        )
 
-    def _split(self, ids: list[int], number: int) -> list[tuple[int, ...]]:
+        def text(sentence: list[Piece]) -> str:
+            return self.target.decode([token for piece in sentence for token in outputs[piece]])
+
+        return [join_sentences(map(text, line), self.target.language) for line in cut]
+
+    def _pieces(self, line: str, split: bool, number: int) -> list[list[Piece]]:
+        """For each sentence of the line, its pieces: usually one."""
+        sentences = split_sentences(line, self.source.language) if split else [line]
+        return [self._split(ids, number) for ids in self.source.encode(sentences)]
+
+    def _batches(self, pieces: list[Piece], max_tokens: int) -> Iterator[list[Piece]]:
+        """From pieces sorted longest first."""
+        start = 0
+        while start < len(pieces):
+            size = max(1, max_tokens // (len(pieces[start]) + 1))
+            yield pieces[start : start + size]
+            start += size
+
+    def _split(self, ids: list[int], number: int) -> list[Piece]:
         """A blank line has no pieces. An over-long one is cut at its sentences, else at words, else anywhere."""
         if len(ids) <= self.longest:
             return [tuple(ids)] if ids else []
@@ -124,14 +175,3 @@ class Translator:
             *(number, len(ids), self.longest, len(pieces)),
         )
         return pieces
-
-
-def _batches(pieces: list[tuple[int, ...]], max_tokens: int) -> Iterator[tuple[int, list[tuple[int, ...]]]]:
-    """(longest output, batch) from pieces sorted longest first. A piece's limit does not depend on its batch."""
-    for limit, group in groupby(pieces, key=lambda piece: 64 * (len(piece) // 24 + 1)):
-        rest = list(group)
-        start = 0
-        while start < len(rest):
-            size = max(1, max_tokens // (len(rest[start]) + 1))
-            yield limit, rest[start : start + size]
-            start += size

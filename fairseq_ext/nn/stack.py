@@ -65,6 +65,7 @@ class Stack(nn.Module):
         _check(config)
         self.config = config
         self.layerdrop_seed: int | None = None  # if set, it alone decides which layers are skipped
+        self.memory_rows: list[int] | None = None  # after pruning, those of `memory` that still have a reader
         self.connection = CONNECTIONS.choose(config.connection, f"--{config.side}-connection")(config)
         ordinals: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
         self.layers = nn.ModuleList(
@@ -110,7 +111,7 @@ class Stack(nn.Module):
             cache=cache,
             alignments=alignments,
         )
-        memories = iter(memory)
+        memories = iter(memory if self.memory_rows is None else (memory[row] for row in self.memory_rows))
         read = self.connection.begin()
         x, sublayers = read(x), 0
         for layer, letters, skipped in zip(self.layers, self.config.layers, self._skipped(), strict=True):
@@ -158,5 +159,7 @@ class Stack(nn.Module):
             raise UserError(f"{flag} cannot prune under {self.config.connection}, which mixes all layers")
         if not indices or not all(0 <= index < len(self.layers) for index in indices):
             raise UserError(f"{flag} takes layer numbers from 0 to {len(self.layers) - 1}")
+        readers = [index for index, letters in enumerate(self.config.layers) if "x" in letters]
+        self.memory_rows = [readers.index(index) for index in indices if index in readers]
         self.layers = nn.ModuleList(self.layers[index] for index in indices)
         self.config = dataclasses.replace(self.config, layers=tuple(self.config.layers[i] for i in indices))

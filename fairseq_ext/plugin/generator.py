@@ -10,13 +10,14 @@ from fairseq.sequence_generator import SequenceGenerator
 from fairseq_ext.decoding import SearchConfig, quantize_
 from fairseq_ext.decoding.engine import TorchEngine
 from fairseq_ext.plugin.models import DeepTransformer
+from fairseq_ext.utils.defaults import PAD, length_limit
 from fairseq_ext.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
 INT8_NEEDS = "8-bit decoding needs a model of fairseq-ext; convert it with `fairseq-ext import`"
 
 
-def accelerate(generator: Any, *, int8: bool, cuda_graphs: bool) -> Any:
+def accelerate(generator: Any, *, int8: bool, cuda_graphs: bool, limit_by_sentence: bool = False) -> Any:
     """The fast search, if it can do what this generator of fairseq's is set up for; else that generator."""
     models = list(generator.model.models) if isinstance(generator, SequenceGenerator) else []
     ours = bool(models) and all(isinstance(model, DeepTransformer) for model in models)
@@ -33,9 +34,11 @@ def accelerate(generator: Any, *, int8: bool, cuda_graphs: bool) -> Any:
         and generator.repeat_ngram_blocker is None
         and generator.token_indices_to_suppress is None
         and generator.vocab_size >= 2 * generator.beam_size + generator.tgt_dict.nspecial
-        and all(model.decoder.adaptive_softmax is None for model in models)
+        and all(
+            model.decoder.adaptive_softmax is None and not model.decoder.need_alignment for model in models
+        )
     ):
-        return FastGenerator(generator, cuda_graphs)
+        return FastGenerator(generator, cuda_graphs, limit_by_sentence)
     if cuda_graphs:
         logger.warning(
             "warning: --cuda-graphs is not used, as this model or search needs fairseq's own generator"
@@ -44,9 +47,9 @@ def accelerate(generator: Any, *, int8: bool, cuda_graphs: bool) -> Any:
 
 
 class FastGenerator:
-    def __init__(self, plain: SequenceGenerator, cuda_graphs: bool) -> None:
+    def __init__(self, plain: SequenceGenerator, cuda_graphs: bool, limit_by_sentence: bool = False) -> None:
         self.plain = plain  # holds the options
-        self.cuda_graphs = cuda_graphs
+        self.cuda_graphs, self.limit_by_sentence = cuda_graphs, limit_by_sentence
         self.eos = plain.eos
         self.symbols_to_strip_from_output = plain.symbols_to_strip_from_output
 
@@ -57,6 +60,7 @@ class FastGenerator:
         limit = min(int(plain.max_len_a * source.size(1) + plain.max_len_b), plain.max_len - 1)
         if limit < plain.min_len or any(value is not None for value in extras.values()):
             return plain.generate(models, sample, **extras)
+        lengths = (source != PAD).sum(1).tolist() if self.limit_by_sentence else []
         config = SearchConfig(
             beam=plain.beam_size,
             max_length=limit,
@@ -64,6 +68,9 @@ class FastGenerator:
             length_penalty=plain.len_penalty if plain.normalize_scores else 0.0,
             unknown_penalty=plain.unk_penalty,
             eos=plain.eos,
+            limits=[
+                max(length_limit(each, plain.max_len_a, plain.max_len_b), plain.min_len) for each in lengths
+            ],
         )
         found = TorchEngine(plain.model.models, plain.temperature, self.cuda_graphs).search(source, config)
         nothing = torch.empty(0)

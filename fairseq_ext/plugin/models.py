@@ -4,6 +4,7 @@ import functools
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
+from fairseq import utils
 from fairseq.data import Dictionary
 from fairseq.models import BaseFairseqModel, FairseqEncoderDecoderModel, FairseqLanguageModel
 
@@ -59,7 +60,7 @@ class DeepTransformer(DeepModel, FairseqEncoderDecoderModel):
     def build_model(cls, args: Namespace, task: Any) -> "DeepTransformer":
         source, target = task.source_dictionary, task.target_dictionary
         pin_vocabulary_sizes(args, source, target)
-        if getattr(args, "left_pad_target", False):
+        if utils.eval_bool(getattr(args, "left_pad_target", False)):  # the multilingual tasks hold a string
             raise UserError("--left-pad-target is not supported: the decoder pads on the right; drop it")
         if args.share_all_embeddings and source != target:
             raise UserError(build.SHARING_NEEDS)

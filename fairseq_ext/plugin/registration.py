@@ -19,6 +19,7 @@ from fairseq_ext.plugin.bert.pretraining import DeepMaskedLmConfig, DeepMaskedLm
 from fairseq_ext.plugin.criterion import FusedLabelSmoothedCrossEntropy, FusedLossConfig
 from fairseq_ext.plugin.models import DeepLanguageModel, DeepTransformer
 from fairseq_ext.plugin.task import DeepTranslationConfig, DeepTranslationTask
+from fairseq_ext.plugin.warm_start import resolve_from_checkpoint
 from fairseq_ext.training.adam import FusedAdam
 from fairseq_ext.training.bert_adam import BertAdam, BertAdamConfig
 from fairseq_ext.training.muon import FusedMuon, FusedMuonConfig
@@ -48,7 +49,9 @@ COMPONENTS: list[tuple[str, str, type, type | None]] = [
 
 
 def _add_preset(model: str, kind: type, resolver: Callable[..., None], arch: str, preset: Any) -> None:
-    register_architecture(model, kind, arch, functools.partial(resolver, preset=preset))
+    register_architecture(
+        model, kind, arch, functools.partial(resolve_from_checkpoint, resolver, preset=preset)
+    )
 
 
 def register_all() -> None:

@@ -27,6 +27,10 @@ logger = logging.getLogger(__name__)
 class DeepTranslationConfig(TranslationConfig):
     int8: bool = field(default=False, metadata={"help": "decode with 8-bit weights on a CPU (inexact)"})
     cuda_graphs: bool = field(default=False, metadata={"help": "replay the decoding step as a CUDA graph"})
+    max_len_by_sentence: bool = field(
+        default=False,
+        metadata={"help": "in the fast search, --max-len-a counts each source and not its batch's longest"},
+    )
 
 
 class DeepTranslationTask(TranslationTask):
@@ -53,7 +57,12 @@ class DeepTranslationTask(TranslationTask):
 
     def build_generator(self, models: list[Any], args: Any, *more: Any, **options: Any) -> Any:
         generator = super().build_generator(models, args, *more, **options)
-        return accelerate(generator, int8=self.cfg.int8, cuda_graphs=self.cfg.cuda_graphs)
+        return accelerate(
+            generator,
+            int8=self.cfg.int8,
+            cuda_graphs=self.cfg.cuda_graphs,
+            limit_by_sentence=self.cfg.max_len_by_sentence,
+        )
 
     def _text(self, ids: torch.Tensor, unknown: str) -> str:
         """Undo the data's own subwords, unless fairseq's flags say how."""

@@ -1,5 +1,7 @@
 """The translator for any checkpoint: stock architectures run in fairseq's own models and search."""
 
+from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ from torch import Tensor
 
 from fairseq_ext.checkpoints import store
 from fairseq_ext.decoding import SearchConfig, translator
+from fairseq_ext.decoding.translator import Piece
 from fairseq_ext.plugin.generator import INT8_NEEDS
 from fairseq_ext.plugin.loading import dictionary_of, load_model
 from fairseq_ext.plugin.models import DeepModel
@@ -34,3 +37,8 @@ class Translator(translator.Translator):
         )
         sample = {"net_input": {"src_tokens": source, "src_lengths": (source != PAD).sum(1)}}
         return [best["tokens"].tolist() for best, *_ in generator.generate([self.model], sample)]
+
+    def _batches(self, pieces: list[Piece], max_tokens: int) -> Iterator[list[Piece]]:
+        """fairseq's search has one length limit for a batch, so its batches hold one length."""
+        for _, alike in groupby(pieces, key=len):
+            yield from super()._batches(list(alike), max_tokens)

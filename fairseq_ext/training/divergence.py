@@ -11,7 +11,7 @@ from fairseq_ext.utils.errors import UserError
 logger = logging.getLogger(__name__)
 RISKY_POST_NORM_SUBLAYERS = 24
 DIVERGED = "training diverged"  # how the error starts
-_SMOOTHING = 0.9
+_SMOOTHING, _SETTLING = 0.9, 10
 _FACTOR, _MARGIN = 1.5, 1.0  # a loss above _FACTOR * best + _MARGIN bits has diverged
 
 
@@ -44,21 +44,44 @@ def diverged(update: int, symptom: str, fp16: bool) -> UserError:
     )
 
 
+def far_above(loss: float, reference: float) -> bool:
+    """Also true of a loss that is not a number."""
+    return not loss <= _FACTOR * reference + _MARGIN
+
+
 @dataclass
 class LossWatch:
+    """Follows the training loss, in bits a token."""
+
     first: float | None = None
     smoothed: float | None = None
     best: float = math.inf
     strikes: int = 0  # updates in a row that look diverged
+    seen: int = _SETTLING  # updates so far, up to the point from which the mean is reliable
+    chance: float = 0.0  # the loss of a uniform guess, if the model predicts tokens
+
+    @classmethod
+    def starting(cls, chance: float) -> "LossWatch":
+        return cls(seen=0, chance=chance)
 
     def ruined(self, validation_loss: float) -> bool:
-        """Far worse than at the start, or not a number. Overfitting does not get there."""
-        return self.first is not None and not validation_loss <= _FACTOR * self.first + _MARGIN
+        """Whether validation gives cause to look again. An overfitted or fine-tuned model may get there too."""
+        return self.first is not None and far_above(validation_loss, self.first)
+
+    def diverged(self, loss: float, reference: float) -> bool:
+        """A model that is far better than chance has not diverged, however low its loss once was."""
+        return far_above(loss, reference) and not loss < self.chance / 2
 
     def observe(self, loss: float) -> None:
         self.first = loss if self.first is None else self.first
-        self.smoothed = (
-            loss if self.smoothed is None else _SMOOTHING * self.smoothed + (1 - _SMOOTHING) * loss
+        # The first batches may happen to be easy ones, so until the mean has settled it is the reference.
+        settling = (
+            self.seen < _SETTLING
+            and not self.strikes
+            and not self.diverged(loss, max(self.best, self.chance))
         )
-        self.best = min(self.best, self.smoothed)
-        self.strikes = self.strikes + 1 if self.smoothed > _FACTOR * self.best + _MARGIN else 0
+        self.seen += settling
+        kept = 1 - 1 / self.seen if settling else _SMOOTHING
+        self.smoothed = loss if self.smoothed is None else kept * self.smoothed + (1 - kept) * loss
+        self.best = self.smoothed if settling else min(self.best, self.smoothed)
+        self.strikes = self.strikes + 1 if self.diverged(self.smoothed, self.best) else 0

@@ -19,7 +19,15 @@ TOKENS_PER_UPDATE = "tokens per update"
 _NO_EFFECT = {
     *("_name", "tpu", "update_freq", "total_num_update"),
     *("checkpoint_activations", "offload_activations", "compile_layers"),
-    *("data", "int8", "cuda_graphs", "eval_bleu_print_samples", "batch_size", "batch_size_valid"),
+    *(
+        "data",
+        "int8",
+        "cuda_graphs",
+        "max_len_by_sentence",
+        "eval_bleu_print_samples",
+        "batch_size",
+        "batch_size_valid",
+    ),
     *options_of(ReportingConfig),
 }
 # Of these sections only a few flags count; the rest are about logs, files and speed.
@@ -28,6 +36,7 @@ _CHOSEN = {
     "dataset": ("train_subset", "valid_subset", "required_batch_size_multiple", "curriculum"),
     "checkpoint": ("patience", "best_checkpoint_metric", "maximize_best_checkpoint_metric"),
 }
+_ADDED = {"--consistency": "none"}  # how runs were trained before the flag existed
 _HASHED_BYTES = 1 << 20
 
 
@@ -57,7 +66,13 @@ def _monolingual_fingerprint(cfg: Any) -> str:
     """The size and the start of the dictionary and of each training file."""
     digest = hashlib.sha256()
     for folder in utils.split_paths(getattr(cfg.task, "data", None) or ""):
-        for name in "dict.txt", f"{cfg.dataset.train_subset}.idx", f"{cfg.dataset.train_subset}.bin":
+        subset = cfg.dataset.train_subset
+        pairs = (
+            sorted(path.name for path in Path(folder).glob(f"{subset}.*-*.*"))
+            if "lang_pairs" in cfg.task
+            else []
+        )
+        for name in "dict.txt", f"{subset}.idx", f"{subset}.bin", *pairs:
             if (path := Path(folder, name)).is_file():
                 with path.open("rb") as stream:
                     digest.update(b"%d" % path.stat().st_size + stream.read(_HASHED_BYTES))
@@ -96,6 +111,7 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> dict[str, str]:
     def shown(value: Any) -> Any:
         return value[0] if isinstance(value, list) and len(value) == 1 else value
 
+    before = {name: value for name, value in _ADDED.items() if name in now} | before
     changed = [name for name in now if name in before and not same(name)]
     return {
         name: f"{name} was {shown(before[name])} and is now {shown(now[name])}"

@@ -1,7 +1,9 @@
 """Our subclass of fairseq's trainer: it saves on a signal, resumes exactly, and stops a diverged run."""
 
 import dataclasses
+import functools
 import logging
+import math
 import signal
 import sys
 import time
@@ -22,7 +24,7 @@ from fairseq_ext.checkpoints.vocabulary import embed_codecs
 from fairseq_ext.config.flags import ReportingConfig, read
 from fairseq_ext.nn.models import Model
 from fairseq_ext.training import admin, memory, muon, precision, resume, supernet
-from fairseq_ext.training.data import open_data
+from fairseq_ext.training.data import multi_sentence_share, open_data, text_codec
 from fairseq_ext.training.divergence import LossWatch, diverged, warn_of_stock_post_norm
 from fairseq_ext.training.growth import Growth
 from fairseq_ext.training.reordering import Reordering
@@ -69,7 +71,9 @@ class DeepTrainer(Trainer):
         check_options(self.reporting, "")  # a stock model has not checked them
         self.settings = resume.settings_of(self.cfg, self.data_parallel_world_size)
         self.data = open_data(self.cfg.task) if resume.is_translation(self.cfg) else None
-        self.watch = LossWatch()
+        self.watch = self._new_watch()
+        self.last_loss = 0.0
+        self.last_batch: Any = None  # this rank's, of the latest update
         self.validation = AverageMeter()  # the loss of the present weights, if they were validated
         self.reordering = Reordering(self)
         self.termination = Termination()
@@ -119,7 +123,7 @@ class DeepTrainer(Trainer):
             _patience().clear()  # only the full depth may stop early
         grew = self.growth.before_update()
         if self.reordering.before_update() or grew:
-            self.watch = LossWatch()  # the loss is expected to jump
+            self.watch = self._new_watch()  # the loss is expected to jump
         try:
             with memory.advising(self.cfg):
                 stats = super().train_step(self._batches(samples), raise_oom=True)
@@ -128,6 +132,7 @@ class DeepTrainer(Trainer):
                 raise
             update = self.get_num_updates() + 1
             raise diverged(update, "the gradients overflow", self.cfg.common.fp16) from None
+        self.last_batch = samples[0]
         self.cpu_seconds += time.process_time() - started
         if self.epoch_itr is not None:
             self.position = self.epoch_itr.state_dict()
@@ -143,7 +148,7 @@ class DeepTrainer(Trainer):
     def valid_step(self, sample: Any, raise_oom: bool = False) -> Any:
         with memory.advising(self.cfg, validating=True):
             stats = super().valid_step(sample, raise_oom)
-        self.validation.update(float(stats.get("loss", 0)), float(stats["sample_size"]))
+        self.validation.update(self._per_token(stats), float(stats["sample_size"]))
         return stats
 
     def _batches(self, samples: list[Any]) -> _SeededBatches:
@@ -196,18 +201,39 @@ class DeepTrainer(Trainer):
         self.count_ranks(True)  # once one rank has left, a launcher gives the others only seconds
         sys.exit(128 + signal.SIGTERM)
 
+    def _new_watch(self) -> LossWatch:
+        predicts_tokens = hasattr(self.get_model(), "decoder")
+        return LossWatch.starting(math.log2(len(self.task.target_dictionary)) if predicts_tokens else 0.0)
+
+    def _per_token(self, stats: dict[str, Any]) -> float:
+        """Under --sentence-avg the logged loss grows with the length of a batch's sentences."""
+        by_sentence = self.cfg.optimization.sentence_avg and "nll_loss" in stats
+        return float(stats.get("nll_loss" if by_sentence else "loss", 0))
+
+    @torch.no_grad()
+    def _loss_after_update(self) -> float:
+        """The training loss of the present weights, on the latest batch. All ranks must call it together."""
+        sample, _ = self._prepare_sample(self.last_batch)
+        loss, size, log = self.criterion.eval()(self.model.eval(), sample)
+        size = log.get("ntokens", size) if self.cfg.optimization.sentence_avg else size
+        return float(loss) / float(size) / math.log(2)
+
     def _watch_loss(self, stats: dict[str, Any]) -> None:
         if self.reporting.divergence_patience and "loss" in stats:
-            self.watch.observe(float(stats["loss"]))
+            self.last_loss = self._per_token(stats)
+            self.watch.observe(self.last_loss)
             if self.watch.strikes >= self.reporting.divergence_patience:
                 raise diverged(self.get_num_updates(), self._symptom(), self.cfg.common.fp16)
 
     def _symptom(self) -> str:
-        """Empty for a sound model. Only validation can tell of the latest update, as its loss came before it."""
+        """Empty for a sound model. An update's own loss is from before it, so validation prompts a second look."""
         if self.watch.strikes:
             return f"the loss rose from {self.watch.best:.2f} to {self.watch.smoothed:.2f}"
-        if self.validation.count and self.watch.ruined(self.validation.avg):
-            return f"the loss rose from {self.watch.best:.2f} to {self.validation.avg:.2f} in validation"
+        if self.last_batch is not None and self.validation.count and self.watch.ruined(self.validation.avg):
+            now, before = self._loss_after_update(), max(self.watch.smoothed or 0.0, self.last_loss)
+            ruined = self.watch.diverged(now, before) or not math.isfinite(self.validation.avg)
+            if self.count_ranks(ruined) == self.data_parallel_world_size:
+                return f"the loss rose from {before:.2f} to {now:.2f} with the last update"
         return ""
 
     def _budget_spent(self, position: dict[str, Any] | None) -> bool:
@@ -245,9 +271,15 @@ class DeepTrainer(Trainer):
         self.growth.save(state)
         if self.data:
             embed_codecs(state, self.data)
-        elif codec := getattr(self.task, "codec", None):  # a masked LM's, which fine-tuning needs
+            store.record(state)["multi_sentence_share"] = self.multi_sentence_share
+        elif codec := text_codec(self.cfg, self.task):
             store.record(state)["text_codec"] = codec.to_state()
         return state
+
+    @functools.cached_property
+    def multi_sentence_share(self) -> float:
+        assert self.data
+        return multi_sentence_share(self.data, self.cfg.dataset.train_subset)
 
     def _layout(self) -> tuple[int, int]:
         """How many ranks share how many batches in an epoch."""
@@ -279,6 +311,11 @@ class DeepTrainer(Trainer):
             # For another model fairseq raises a bare Exception, and for another optimiser it asserts.
             if type(error) not in (Exception, AssertionError):
                 raise
+            if reset_optimizer:  # only the weights were loaded
+                cause = str(error.__context__ or error).splitlines()[-1].strip()[:240]
+                raise UserError(
+                    f"cannot start from the weights of {filename}: {cause}; give its own --arch and flags"
+                ) from None
             cause = changes or "it has another model, optimiser or criterion"
             raise UserError(
                 f"cannot resume from {filename}: {cause}; undo that or use a new --save-dir"
@@ -292,12 +329,21 @@ class DeepTrainer(Trainer):
         return extra_state
 
     def _resume(self, saved: dict[str, Any], extra_state: dict[str, Any]) -> None:
-        self.watch = LossWatch(**saved["watch"]) if self.reporting.divergence_patience else LossWatch()
+        if self.reporting.divergence_patience and saved["watch"]:
+            self.watch = LossWatch(**saved["watch"] | {"chance": self.watch.chance})
         _patience().update(saved["patience"])
         self.cpu_seconds = saved.get("cpu_seconds", 0.0)
         if self.data_parallel_world_size > 1:  # or each rank would read its own clock
             self._cumulative_training_time = extra_state["previous_training_time"]
         position = None if self.cfg.checkpoint.reset_dataloader else extra_state["train_iterator"]
+        if (
+            position
+            and not position["iterations_in_epoch"]
+            and self.cfg.lr_scheduler._name == "reduce_lr_on_plateau"
+        ):
+            self.lr_step(
+                position["epoch"] - 1, extra_state.get("val_loss")
+            )  # fairseq saves just before this step
         if self._budget_spent(position):
             logger.info("training had already finished, at update %d", self.get_num_updates())
             self.cfg.optimization.max_epoch = -1  # fairseq would make one more update before it looked

@@ -11,5 +11,13 @@ POSITIONS = 1024  # fairseq's limit on a sentence, with its end symbol
 class Decoding:
     beam: int = 4
     lenpen: float = 1.0
+    max_len_a: float = (
+        2.0  # a translation has at most a x + b tokens, for x source tokens with the end symbol
+    )
+    max_len_b: int = 32
     max_tokens: int = 2048  # source tokens in a batch
     precision: str = "float32"
+
+
+def length_limit(source_tokens: int, a: float, b: int) -> int:
+    return int(a * source_tokens + b)

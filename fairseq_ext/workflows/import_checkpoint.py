@@ -11,10 +11,17 @@ from fairseq_ext.checkpoints import store
 from fairseq_ext.checkpoints.convert import convert
 from fairseq_ext.checkpoints.loading import load_weights
 from fairseq_ext.checkpoints.store import is_ours
-from fairseq_ext.checkpoints.vocabulary import data_folder, embed_codecs
+from fairseq_ext.checkpoints.vocabulary import (
+    data_folder,
+    embed_codecs,
+    fingerprint,
+    require_folder,
+    require_symbols,
+)
 from fairseq_ext.corpus.dictionary import read_dictionary
 from fairseq_ext.nn.embedding import FIRST_POSITION
 from fairseq_ext.plugin.loading import build_model, dictionary_of, parse_training_flags
+from fairseq_ext.utils.defaults import SPECIALS
 from fairseq_ext.utils.errors import UserError
 
 _KEPT_TASK_OPTIONS = (
@@ -33,8 +40,11 @@ def import_checkpoint(path: Path, data: Path) -> store.Checkpoint:
     arch, flags, weights = convert(store.options(state, "model"), state["model"])
     if arch.endswith("_lm"):
         task, symbols = ["--task=language_modeling"], [read_dictionary(data / "dict.txt")]
+        require_symbols(state, path, [[*SPECIALS, *symbols[0]]], data)
+        store.record(state)["dictionaries"] = [fingerprint([*SPECIALS, *symbols[0]])]
     else:
         folder = data_folder(state, data)
+        require_folder(state, path, folder)
         embed_codecs(state, folder)
         task = ["--task=deep_translation", "-s", folder.source_lang, "-t", folder.target_lang]
         symbols = [folder.source_codec.symbols, folder.target_codec.symbols]

@@ -2,13 +2,15 @@
 
 import shlex
 import shutil
+from argparse import Namespace
 
 import pytest
 
+from fairseq_ext.config import recipes
 from fairseq_ext.plugin.loading import parse_training_flags
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.workflows import devices
-from fairseq_ext.workflows.run.default_model import with_default_model
+from fairseq_ext.workflows.run import default_model
 from fairseq_ext.workflows.run.request import Request
 from tests.conftest import ROOT
 
@@ -46,29 +48,59 @@ def test_devices_change_the_accumulation_and_not_the_schedule(planned, ranks, up
 
 
 @pytest.mark.parametrize(
-    ("flags", "arch"),
+    "flags",
     [
-        ("--minutes 5 -- --lr 1e-3 --print-stats", "delight_transformer_tiny"),
-        ("-- --weight-type=vector", "dlcl_transformer_tiny"),
-        ("-- --encoder-layers 30", "dlcl_transformer_tiny"),
-        ("-- --finetune-from-model model.pt", "dlcl_transformer_tiny"),
-        ("--grow-by 2", "dlcl_transformer_tiny"),
+        "--lr 1e-3",
+        "--dropout 0.1",
+        "--weight-type=vector",
+        "--encoder-layers 30",
+        "--max-update 900000",
+        "--encoder-learned-pos",
     ],
 )
-def test_the_default_model(planned, flags, arch):
-    assert planned(flags).arch == arch
+def test_no_flag_of_fairseq_changes_the_default_model(planned, flags):
+    assert planned(f"-- {flags}").arch == planned("").arch == "fast_transformer_tiny"
 
 
-def test_the_default_model_brings_its_rate(planned):
-    asked = "", "-- --lr 1e-3", "--arch delight_transformer_tiny"
-    assert [planned(flags).lr for flags in asked] == [[5e-3], [1e-3], [2.5e-3]]
+def test_the_default_recipe_is_muon_unless_a_flag_rules_it_out(planned):
+    asked = "", "-- --optimizer adam", "-- --memory-efficient-bf16"
+    found = [(args.optimizer, *args.lr) for args in map(planned, asked)]
+    assert found == [("fused_muon", recipes.FAST.lr), ("adam", 2.5e-3), ("fused_adam", 2.5e-3)]
 
 
-def test_a_folder_with_a_dlcl_run_keeps_its_model(tmp_path):
-    request = Request(data=tmp_path, out=tmp_path)
+@pytest.mark.parametrize(
+    ("minutes", "corpus", "gpus", "size", "dropout", "batch"),
+    [
+        (3, 2_000_000, 0, "tiny", 0.0, 1024),
+        (60, 2_000_000, 0, "small", 0.1, 2048),
+        (60, 400_000, 0, "tiny", 0.3, 4096),
+        (60, 2_000_000, 1, "medium", 0.3, 8192),
+        (600, 130_000_000, 8, "base", 0.3, 32_768),
+        (None, 130_000_000, 1, "base", 0.0, 8192),
+    ],
+)
+def test_the_default_follows_the_corpus_the_budget_and_the_device(
+    monkeypatch, minutes, corpus, gpus, size, dropout, batch
+):
+    monkeypatch.setattr(default_model, "usable_cores", lambda: 2)
+    request = Request(data=ROOT, out=ROOT, minutes=minutes)
+    arch, picks = default_model.choose(request, Namespace(max_update=0, max_epoch=0), corpus, gpus)
+    assert (arch, picks.dropout, picks.tokens_per_update) == (f"fast_transformer_{size}", dropout, batch)
+
+
+@pytest.mark.parametrize(
+    ("name", "arch", "flags"),
+    [
+        ("checkpoint_last.pt", "dlcl_transformer_tiny", []),
+        ("delight.pt", "delight_transformer_tiny", ["--lr", "0.005"]),
+    ],
+)
+def test_a_run_of_the_first_release_keeps_its_model(toy_data, tmp_path, name, arch, flags):
+    request = Request(data=toy_data, out=tmp_path)
     request.checkpoints.mkdir()
-    shutil.copy(ROOT / "tests" / "formats" / "v1" / "checkpoint_last.pt", request.checkpoints)
-    assert with_default_model(request).arch == "dlcl_transformer_tiny"
+    shutil.copy(ROOT / "tests" / "formats" / "v1" / name, request.last_checkpoint)
+    request = default_model.with_default_model(request)
+    assert (request.arch, list(request.train_flags), request.picks) == (arch, flags, None)
 
 
 def test_a_tiny_post_norm_model_gets_a_lower_rate(planned):

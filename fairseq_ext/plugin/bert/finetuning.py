@@ -11,6 +11,7 @@ from omegaconf import II, MISSING
 
 from fairseq_ext.checkpoints import store
 from fairseq_ext.checkpoints.loading import load_pretrained, load_weights
+from fairseq_ext.config.architecture import architecture_of, require_same_architecture
 from fairseq_ext.config.bert_presets import PRETRAINED
 from fairseq_ext.config.presets import MASKED_LMS
 from fairseq_ext.corpus.codec import Codec
@@ -72,11 +73,9 @@ class GlueTask(SequenceTask):
         model = super().build_model(cfg, from_checkpoint)
         if not (from_checkpoint or self.cfg.from_scratch):
             path = Path(self.cfg.pretrained_model)
-            weights = {
-                name: value
-                for name, value in store.load(path)["model"].items()
-                if name.startswith("encoder.")
-            }
+            state = store.load(path)
+            require_same_architecture(store.options(state, "model"), architecture_of(vars(model.args)), path)
+            weights = {name: value for name, value in state["model"].items() if name.startswith("encoder.")}
             head = model.classification_heads.state_dict(prefix="classification_heads.")
             load_weights(model, weights | head, path)
         return model

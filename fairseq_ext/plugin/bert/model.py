@@ -28,7 +28,8 @@ def resolve_bert(args: Namespace, preset: Preset | None) -> None:
     if preset is None and not hasattr(args, "fairseq_ext_format"):
         if not getattr(args, "pretrained_model", None):
             raise UserError(f"--arch {PRETRAINED} needs --task glue and --pretrained-model; add them")
-        preset = inherited_preset(store.options(load_pretrained(Path(args.pretrained_model)), "model"))
+        stored = store.options(load_pretrained(Path(args.pretrained_model)), "model")
+        preset = inherited_preset(stored)
     resolve_masked_lm(args, preset or {})
 
 

@@ -11,7 +11,7 @@ from fairseq import tasks, utils
 from omegaconf import OmegaConf
 
 from fairseq_ext.checkpoints import store, vocabulary
-from fairseq_ext.corpus.dictionary import PAD, read_dictionary
+from fairseq_ext.corpus.dictionary import PAD, SPECIALS, read_dictionary
 from fairseq_ext.utils.errors import UserError
 
 TOKENS_PER_BATCH = 2048
@@ -22,28 +22,24 @@ class Fitness(NamedTuple):
     accuracy: float  # per cent of the tokens
 
 
-def _open_task(state: store.Checkpoint, data: Path, masked: bool) -> Any:
+def _open_task(state: store.Checkpoint, data: Path, masked: bool, name: object) -> Any:
     """The task that the checkpoint was trained with, on this folder."""
-    record = store.record(state)
     if masked:
-        found, stored = [read_dictionary(data / "dict.txt")], [record.get("text_codec")]
+        vocabulary.require_symbols(state, name, [[*SPECIALS, *read_dictionary(data / "dict.txt")]], data)
     else:
-        folder = vocabulary.data_folder(state, data)
-        found, stored = [folder.source_codec.symbols, folder.target_codec.symbols], record.get("codecs", ())
-    if any(codec and codec["symbols"] != symbols for codec, symbols in zip(stored, found, strict=False)):
-        raise UserError(
-            f"{data} has another vocabulary than the supernet; use the data that it was trained on"
-        )
+        vocabulary.require_folder(state, name, vocabulary.data_folder(state, data))
     return tasks.setup_task(OmegaConf.create(store.options(state, "task") | {"data": str(data)}))
 
 
 class HeldOut:
     """The same batches, with the same masks, for every pattern: evenly spaced examples of a split."""
 
-    def __init__(self, state: store.Checkpoint, data: Path, split: str, examples: int) -> None:
+    def __init__(
+        self, state: store.Checkpoint, data: Path, split: str, examples: int, name: object = "MODEL"
+    ) -> None:
         self.masked = "decoder_pattern" not in store.options(state, "model")
         self.metric = "accuracy" if self.masked else "loss"
-        task = _open_task(state, data, self.masked)
+        task = _open_task(state, data, self.masked, name)
         self.dictionaries = [task.source_dictionary, *([] if self.masked else [task.target_dictionary])]
         try:
             task.load_dataset(split)

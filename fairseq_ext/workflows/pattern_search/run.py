@@ -73,7 +73,7 @@ def search(request: SearchRequest) -> list[Candidate]:
             f"{request.supernet} is not a supernet; train one with a _supernet --arch, or ? in --encoder-pattern"
         )
     require_ours(state, request.supernet)
-    held_out = HeldOut(state, request.data, request.split, request.examples)
+    held_out = HeldOut(state, request.data, request.split, request.examples, request.supernet)
     model = load_model(state, request.supernet, held_out.dictionaries)
     sizes = Sizes(model, held_out.dictionaries)
     space = sizes.space(

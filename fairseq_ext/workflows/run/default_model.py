@@ -1,27 +1,128 @@
-"""The model that `run` trains when no --arch is given."""
+"""What `run` trains when no --arch is given: one recipe, sized to the corpus, the budget and the device."""
 
-from argparse import ArgumentParser
+import logging
+import math
+from argparse import ArgumentError, ArgumentParser, Namespace
 from dataclasses import replace
+from typing import NamedTuple
+
+import torch
 
 from fairseq_ext.checkpoints import average, store
-from fairseq_ext.config.flags import CONFIGS, ReportingConfig, add_flags
-from fairseq_ext.config.resolve import TWO_STACKS
-from fairseq_ext.workflows.run.request import BEST_PER_MINUTE, BEST_RATE, Request
+from fairseq_ext.corpus.folder import DataFolder
+from fairseq_ext.corpus.options import usable_cores
+from fairseq_ext.plugin.warm_start import starting_checkpoint
+from fairseq_ext.training.resume import TOKENS_PER_UPDATE
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.workflows.run.request import BEST_PER_MINUTE, BEST_RATE, Picks, Request
+from fairseq_ext.workflows.run.training import check_paths
+
+logger = logging.getLogger(__name__)
 
 
-def _builds_on_a_model(request: Request) -> bool:
-    parser = ArgumentParser(add_help=False, allow_abbrev=False)
-    add_flags(parser, TWO_STACKS, tuple(config for config in CONFIGS if config is not ReportingConfig))
-    flags = {*parser._option_string_actions, "--continue-once", "--finetune-from-model"}
-    return bool(request.grow_by) or any(word.partition("=")[0] in flags for word in request.train_flags)
+class Size(NamedTuple):
+    arch: str
+    tokens_per_minute: int  # of target text, on one core
+    least_budget: int  # in minutes of one core
+    least_corpus: int  # in target tokens
+
+
+SIZES = (
+    Size("fast_transformer_tiny", 270_000, 0, 0),
+    Size("fast_transformer_small", 170_000, 30, 1_000_000),
+    Size("fast_transformer_medium", 65_000, 300, 2_000_000),
+    Size("fast_transformer_base", 12_000, 5_000, 30_000_000),
+)
+GROWING = Size("dlcl_transformer_fast", 130_000, 0, 0)  # --grow-by needs depth
+THREAD_SCALING = 0.55  # n cores do the work of n ** 0.55
+CORES_PER_GPU = 300  # an estimate, not a measurement
+CPU_BUDGET, GPU_BUDGET = 45, 60 * CORES_PER_GPU  # without --minutes
+MOST_EPOCHS, FEWEST_UPDATES = 60, 1000  # likewise
+DROPOUT_FROM_EPOCHS = ((40, 0.3), (15, 0.2), (4, 0.1), (0, 0.0))
+
+
+def _asked(request: Request) -> Namespace:
+    """The few flags after `--` that matter here. The others cannot be parsed before there is an --arch."""
+    parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    for name in "--continue-once", "--finetune-from-model":
+        parser.add_argument(name)
+    for name in "--max-update", "--max-epoch":
+        parser.add_argument(name, type=int, default=0)
+    parser.add_argument("-s", "--source-lang")
+    parser.add_argument("-t", "--target-lang")
+    parser.add_argument("--train-subset", default="train")
+    parser.add_argument("--cpu", action="store_true")
+    try:
+        return parser.parse_known_args(request.train_flags)[0]
+    except ArgumentError as error:
+        raise UserError(str(error)) from None
+
+
+def _budget(request: Request, gpus: int) -> float:
+    """In minutes of one core."""
+    if not request.minutes:
+        return GPU_BUDGET if gpus else CPU_BUDGET
+    return request.minutes * (
+        CORES_PER_GPU * (request.devices or gpus) if gpus else usable_cores() ** THREAD_SCALING
+    )
+
+
+def choose(request: Request, asked: Namespace, corpus: int, gpus: int) -> tuple[str, Picks]:
+    """`corpus` is in target tokens. A limit after `--` changes the dropout at most, never the model."""
+    budget = _budget(request, gpus)
+    fitting = [size for size in SIZES if budget >= size.least_budget and corpus >= size.least_corpus]
+    size = GROWING if request.grow_by else fitting[-1]
+    tokens = budget * size.tokens_per_minute
+    useful = min(tokens, MOST_EPOCHS * corpus)
+    # The best batch grows with the square root of the tokens trained on.
+    batch = request.tokens_per_update or min(max(2 ** int(math.log2(useful + 1) / 2), 1024), 32_768)
+    updates = max(int(round(useful / batch, -2)), FEWEST_UPDATES)
+    limits = [tokens if request.minutes else 0, asked.max_update * batch, asked.max_epoch * corpus]
+    epochs = min((each for each in limits if each > 0), default=updates * batch) / corpus
+    dropout = next(rate for least, rate in DROPOUT_FROM_EPOCHS if epochs >= least)
+    logger.info(
+        "the default recipe picked %s, dropout %g and %d tokens per update, for about %s epochs of %s tokens "
+        "on %s; your own flags replace these",
+        *(
+            size.arch,
+            dropout,
+            batch,
+            round(epochs, 1 if epochs < 10 else None),
+            f"{corpus:,}",
+            "a GPU" if gpus else "the CPU",
+        ),
+    )
+    return size.arch, Picks(dropout, batch, updates)
+
+
+def _as_it_began(request: Request) -> Request | None:
+    """A run that began without --arch goes on as it began, also with another budget or on another machine."""
+    for path in average.files(request.checkpoints)[-1:]:
+        state = store.load(path)
+        arch = store.options(state, "model").get("arch")
+        if arch == BEST_PER_MINUTE:
+            return replace(request, arch=arch, train_flags=["--lr", str(BEST_RATE), *request.train_flags])
+        if arch == Request.arch:
+            return request
+        if arch in [size.arch for size in (*SIZES, GROWING)]:
+            settings = store.record(state)["training"]["settings"]
+            picks = Picks(
+                settings["--dropout"], settings[TOKENS_PER_UPDATE], settings["--max-update"] or FEWEST_UPDATES
+            )
+            return replace(request, arch=arch, picks=picks)
+    return None
 
 
 def with_default_model(request: Request) -> Request:
-    """Model flags, weights to start from and a folder's own run all keep `Request`'s DLCL as their base."""
+    """Weights to start from bring their own architecture."""
+    check_paths(request)
+    asked = _asked(request)
+    if start := starting_checkpoint(asked):
+        return replace(request, arch=store.options(store.load(start), "model").get("arch", Request.arch))
     if (request.data / "dict.txt").is_file():
         return replace(request, arch="deep_transformer_lm_tiny")
-    saved = [store.options(store.load(path), "model") for path in average.files(request.checkpoints)[-1:]]
-    if _builds_on_a_model(request) or any(flags.get("arch") == request.arch for flags in saved):
-        return request
-    rate = ["--lr", str(BEST_RATE)]  # first, so that the user's own counts
-    return replace(request, arch=BEST_PER_MINUTE, train_flags=[*rate, *request.train_flags])
+    if begun := _as_it_began(request):
+        return begun
+    corpus = DataFolder(request.data, asked.source_lang, asked.target_lang).tokens(asked.train_subset)
+    arch, picks = choose(request, asked, max(corpus, 1), 0 if asked.cpu else torch.cuda.device_count())
+    return replace(request, arch=arch, picks=picks)

@@ -4,10 +4,10 @@ from argparse import Namespace
 
 from fairseq_ext.api import load
 from fairseq_ext.corpus.folder import DataFolder
-from fairseq_ext.decoding.translator import LONGEST_PIECE
+from fairseq_ext.decoding.translator import LONGEST_PIECE, warn_of_capped
 from fairseq_ext.plugin.loading import dictionary_of
 from fairseq_ext.scoring import Scores, score
-from fairseq_ext.utils.defaults import Decoding
+from fairseq_ext.utils.defaults import Decoding, length_limit
 from fairseq_ext.utils.files import write_text
 from fairseq_ext.workflows.commands import execute, script
 from fairseq_ext.workflows.progress import DecodingProgress
@@ -25,8 +25,8 @@ def generate_command(request: Request, data: DataFolder, split: str, training: N
         "--gen-subset": split,
         "--beam": request.beam,
         "--lenpen": request.lenpen,
-        "--max-len-a": 2,
-        "--max-len-b": 32,
+        "--max-len-a": request.max_len_a,
+        "--max-len-b": request.max_len_b,
         "--max-source-positions": LONGEST_PIECE + 1,  # longer lines are skipped here, and cut up afterwards
         "--max-tokens": TOKENS_PER_BATCH,
         "--num-workers": 0,
@@ -34,7 +34,11 @@ def generate_command(request: Request, data: DataFolder, split: str, training: N
         **({"--user-dir": training.user_dir} if training.user_dir else {}),
     }
     words = [str(word) for pair in flags.items() for word in pair]
-    switches = ["--skip-invalid-size-inputs-valid-test", *(["--cpu"] if training.cpu else [])]
+    switches = [
+        "--skip-invalid-size-inputs-valid-test",
+        "--max-len-by-sentence",
+        *(["--cpu"] if training.cpu else []),
+    ]
     return [script("fairseq-generate"), str(data.path.absolute()), *words, *switches]
 
 
@@ -49,7 +53,8 @@ def _translate_skipped(
     wanted = set(lines)
     others_blank = [source if index in wanted else "" for index, source in enumerate(sources)]
     translator = load(request.model, device="cpu" if cpu else None)
-    found = translator.translate(others_blank, beam=request.beam, lenpen=request.lenpen)
+    search = {name: getattr(request, name) for name in ("beam", "lenpen", "max_len_a", "max_len_b")}
+    found = translator.translate(others_blank, split=False, **search)
     return [found[index] for index in lines]
 
 
@@ -59,6 +64,11 @@ def evaluate(request: Request, data: DataFolder, split: str, command: list[str],
     log.unlink(missing_ok=True)
     execute(command, log, progress, {}, lock)
 
+    limits = [length_limit(len(ids), request.max_len_a, request.max_len_b) for ids in source_ids]
+    warn_of_capped(
+        sorted(index + 1 for index, pieces in progress.hypotheses.items() if len(pieces) >= limits[index]),
+        split,
+    )
     dictionary = dictionary_of(codec.symbols)
     found = {
         index: codec.decode([dictionary.index(piece) for piece in pieces])

@@ -12,15 +12,15 @@ from fairseq import options
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.models import ARCH_MODEL_REGISTRY, FairseqLanguageModel
 
-from fairseq_ext.checkpoints import average, store
 from fairseq_ext.corpus.dictionary import read_dictionary
 from fairseq_ext.plugin.loading import dictionary_of, parse_flags, parse_training_flags
 from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.options import dashed
 from fairseq_ext.workflows import devices
 from fairseq_ext.workflows.commands import script, shown
 from fairseq_ext.workflows.run import plan
 from fairseq_ext.workflows.run.request import Request
-from fairseq_ext.workflows.run.training import Training, asked_flags, check_paths, choose_checkpoints
+from fairseq_ext.workflows.run.training import Training, asked_flags, check_paths
 
 logger = logging.getLogger(__name__)
 TASK = "language_modeling"
@@ -60,8 +60,11 @@ def _check(request: Request) -> None:
             f"{request.arch} is not a translation model, and {request.data} has no dict.txt; give it a folder "
             "from `fairseq-ext prepare-text` or fairseq-preprocess --only-source"
         )
-    if request.protocols or (request.beam, request.lenpen) != (Request.beam, Request.lenpen):
-        raise UserError("--protocol, --beam and --lenpen are for translation; drop them, or use --eval-flags")
+    for name in "protocols", "beam", "lenpen", "max_len_a", "max_len_b":
+        if getattr(request, name) != getattr(Request, name):
+            raise UserError(
+                f"{dashed(name.removesuffix('s'))} is for translation; drop it, or use --eval-flags"
+            )
     for flag in request.train_flags:
         if flag.partition("=")[0] in DERIVED_FLAGS:
             raise UserError(
@@ -141,19 +144,9 @@ def run(request: Request, recipe: bool = True) -> dict[str, float]:
         return {}
 
     with training.finished():
-        updates = store.updates(store.load(request.last_checkpoint))
-        if not (request.average_last or request.average_best or asked.disable_validation):
+        if not (request.average_last or request.average_best or asked.disable_validation or asked.store_ema):
             request = replace(request, average_best=1)
-        averaged = choose_checkpoints(request, updates)
-        store.save(average.average([saved.path for saved in averaged]), request.model)
+        model = training.write_model(request)
         found = perplexity(test, request.out / f"eval-{split}.log")
-        results = {
-            "perplexity": found,
-            "split": split,
-            "arch": request.arch,
-            "updates": updates,
-            "averaged_updates": [saved.updates for saved in averaged],
-            "commands": commands,
-        }
-        training.folder.write_results(results)
+        training.folder.write_results({"perplexity": found, "split": split, **model, "commands": commands})
     return {split: found}

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from fairseq.models import ARCH_MODEL_REGISTRY, FairseqEncoderDecoderModel
@@ -11,6 +12,7 @@ from fairseq_ext.config.recipes import Schedule
 from fairseq_ext.corpus.folder import DataFolder
 from fairseq_ext.plugin.loading import parse_training_flags
 from fairseq_ext.plugin.models import DeepModel
+from fairseq_ext.plugin.warm_start import starting_checkpoint
 from fairseq_ext.utils.defaults import POSITIONS
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.workflows.devices import accumulation
@@ -59,7 +61,9 @@ class Flags:
         return self.added + self.given
 
 
-def _batching(flags: Flags, request: Request, args: Any, schedule: Schedule, ranks: int) -> None:
+def _batching(
+    flags: Flags, request: Request, data: DataFolder, args: Any, schedule: Schedule, ranks: int
+) -> None:
     longest = max(getattr(args, f"max_{side}_positions", POSITIONS) for side in ("source", "target"))
     flags.default("--skip-invalid-size-inputs-valid-test")  # of validation; every test line is translated
     if "--update-freq" in flags.names or (args.batch_size and args.max_tokens is None):
@@ -78,7 +82,9 @@ def _batching(flags: Flags, request: Request, args: Any, schedule: Schedule, ran
         raise UserError(
             f"{total} tokens per update leave {ranks} devices under {SHORTEST_BATCH} each; raise it"
         )
-    max_tokens, update_freq = accumulation(total, ranks, args.max_tokens or MAX_TOKENS)
+    share = -(-total // schedule.batches)
+    ceiling = min(share if share >= data.longest(args.train_subset) else total, MAX_TOKENS)
+    max_tokens, update_freq = accumulation(total, ranks, args.max_tokens or ceiling)
     flags.default("--update-freq", update_freq)
     if not flags.default("--max-tokens", max_tokens) and max_tokens != args.max_tokens:
         flags.given += ["--max-tokens", str(max_tokens)]  # the user's is a ceiling; the later one counts
@@ -111,10 +117,12 @@ def _budget(flags: Flags, request: Request, args: Any, schedule: Schedule) -> No
 
 def add_optimizer(flags: Flags, request: Request, schedule: Schedule) -> None:
     """With its rate, schedule and budget."""
-    flags.default("--optimizer", "fused_adam")
+    flags.default("--optimizer", schedule.optimizer)
     args = parse_training_flags(flags.all(), known_only=True)  # the scheduler may still bring flags
     if hasattr(args, "adam_betas"):
         flags.default("--adam-betas", f"(0.9,{schedule.beta2})")
+    for name, value in schedule.optimizer_flags:
+        flags.default(name, value)
     _budget(flags, request, args, schedule)
 
 
@@ -184,9 +192,13 @@ def training_flags(request: Request, data: DataFolder, ranks: int, gpu: bool) ->
     args = parse_training_flags(flags.all(), known_only=True)  # the scheduler may still bring flags
     check_fp16(args, gpu, request.dry_run)
     schedule = schedule_of(args)
+    if picks := request.picks:
+        flags.default("--dropout", picks.dropout)
+        schedule = replace(schedule, tokens_per_update=picks.tokens_per_update, updates=picks.updates)
     sharing = {"--share-all-embeddings", "--no-share-all-embeddings", "--no-share-decoder-input-output-embed"}
     if (
         schedule.share_embeddings
+        and not starting_checkpoint(args)
         and data.joint
         and args.encoder_embed_dim == args.decoder_embed_dim
         and not sharing & flags.names
@@ -195,6 +207,6 @@ def training_flags(request: Request, data: DataFolder, ranks: int, gpu: bool) ->
     if hasattr(args, "label_smoothing"):
         flags.default("--label-smoothing", 0.1)
     add_optimizer(flags, request, schedule)
-    _batching(flags, request, args, schedule, ranks)
+    _batching(flags, request, data, args, schedule, ranks)
     add_saving(flags, request)
     return last_flags(flags, ranks, gpu)

@@ -6,7 +6,16 @@ from pathlib import Path
 
 from fairseq_ext.utils.defaults import Decoding
 
-BEST_PER_MINUTE, BEST_RATE = "delight_transformer_tiny", 5e-3  # by docs/study.md
+BEST_PER_MINUTE, BEST_RATE = "delight_transformer_tiny", 5e-3  # the default in format 1's run folders
+
+
+@dataclass(frozen=True)
+class Picks:
+    """What the default recipe chose, besides the preset. The user's flags replace these too."""
+
+    dropout: float
+    tokens_per_update: int
+    updates: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,10 +33,13 @@ class Request:
     average_best: int | None = None
     beam: int = Decoding.beam
     lenpen: float = Decoding.lenpen
+    max_len_a: float = Decoding.max_len_a
+    max_len_b: int = Decoding.max_len_b
     protocols: Sequence[str] = ()
     eval_flags: Sequence[str] | None = None  # a language model's, for fairseq-eval-lm
     dry_run: bool = False
     train_flags: Sequence[str] = ()
+    picks: Picks | None = None
 
     @property
     def checkpoints(self) -> Path:

@@ -6,14 +6,19 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from fairseq.data import Dictionary
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 from fairseq_ext.checkpoints import average, store
+from fairseq_ext.checkpoints.vocabulary import embed_codecs, require_symbols
+from fairseq_ext.corpus.folder import DataFolder
 from fairseq_ext.plugin.loading import build_model, parse_training_flags
+from fairseq_ext.plugin.warm_start import starting_checkpoint
 from fairseq_ext.training import resume
 from fairseq_ext.training.growth import plan_growth
 from fairseq_ext.training.reordering import plan_reordering
@@ -23,11 +28,12 @@ from fairseq_ext.workflows.commands import execute, script, shown
 from fairseq_ext.workflows.devices import Devices
 from fairseq_ext.workflows.folder import OutputFolder, Settings, wait_for_leader
 from fairseq_ext.workflows.progress import Progress, TrainingProgress
-from fairseq_ext.workflows.run import plan
+from fairseq_ext.workflows.run import plan, validation
 from fairseq_ext.workflows.run.request import Request
 
 logger = logging.getLogger(__name__)
 AVERAGED_SHARE = 0.1  # by default, only checkpoints from this last share of the updates are averaged
+STALE_EMA_SHARE = 0.05
 
 
 def check_paths(request: Request) -> None:
@@ -79,7 +85,8 @@ class Training:
         strict: bool = True,
     ) -> None:
         self.request, self.devices = request, devices
-        self.cfg = convert_namespace_to_omegaconf(parse_training_flags(flags))
+        self.args = parse_training_flags(flags)
+        self.cfg = convert_namespace_to_omegaconf(self.args)
         self._check(dictionaries)
         self.folder = RunFolder(request, resume.settings_of(self.cfg, devices.ranks), strict)
         self.folder.check()
@@ -91,6 +98,9 @@ class Training:
                 model = build_model(self.cfg.model, dictionaries)
         except (ValueError, AssertionError) as error:  # how the stock models refuse their flags
             raise UserError(str(error)) from None
+        if start := starting_checkpoint(self.args):
+            symbols = [dictionary.symbols for dictionary in dictionaries]
+            require_symbols(store.load(start), start, symbols, self.request.data)
         plan_growth(self.cfg, model)
         plan_reordering(self.cfg, model)
         if self.cfg.lr_scheduler._name == "wind_down":
@@ -108,6 +118,29 @@ class Training:
             execute(self.command, None, Progress(), self.devices.environment, None)
             wait_for_leader(self.request.out)
         return self.request.dry_run or not self.devices.leader
+
+    def write_model(self, request: Request, data: DataFolder | None = None) -> dict[str, Any]:
+        """Average into model.pt, and return what results.json says of it."""
+        updates, ema = store.updates(store.load(request.last_checkpoint)), self.cfg.ema
+        if ema.store_ema and not (request.average_last or request.average_best):
+            request = replace(request, average_last=1)  # the moving average is an average already
+        averaged = choose_checkpoints(request, updates)
+        state = average.average([saved.path for saved in averaged], ema.store_ema)
+        if data:
+            embed_codecs(state, data)
+        store.save(state, request.model)
+        steps = (averaged[-1].updates - ema.ema_start_update) / ema.ema_update_freq
+        if ema.store_ema and steps > 0 and (stale := ema.ema_decay**steps) > STALE_EMA_SHARE:
+            logger.warning(
+                "warning: %.0f%% of the moving average is still its starting point; lower --ema-decay",
+                100 * stale,
+            )
+        return {
+            "arch": request.arch,
+            "updates": updates,
+            "averaged_updates": [saved.updates for saved in averaged],
+            "validation": validation.compare(self.cfg, request.model, averaged, request.checkpoints),
+        }
 
     @contextlib.contextmanager
     def finished(self) -> Iterator[int]:

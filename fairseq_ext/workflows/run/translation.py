@@ -5,8 +5,6 @@ from argparse import Namespace
 
 import torch
 
-from fairseq_ext.checkpoints import average, store
-from fairseq_ext.checkpoints.vocabulary import embed_codecs
 from fairseq_ext.corpus.folder import DataFolder
 from fairseq_ext.plugin.loading import dictionary_of
 from fairseq_ext.scoring import PROTOCOLS, Scores, tokenizer_for
@@ -15,7 +13,7 @@ from fairseq_ext.workflows import devices
 from fairseq_ext.workflows.run import plan
 from fairseq_ext.workflows.run.evaluation import evaluate, generate_command
 from fairseq_ext.workflows.run.request import Request
-from fairseq_ext.workflows.run.training import Training, asked_flags, check_paths, choose_checkpoints
+from fairseq_ext.workflows.run.training import Training, asked_flags, check_paths
 
 logger = logging.getLogger(__name__)
 
@@ -59,17 +57,11 @@ def run(request: Request) -> dict[str, Scores]:
         return {}
 
     with training.finished() as lock:
-        updates = store.updates(store.load(request.last_checkpoint))
-        averaged = choose_checkpoints(request, updates)
-        state = average.average([saved.path for saved in averaged])
-        embed_codecs(state, data)
-        store.save(state, request.model)
+        model = training.write_model(request, data)
         scores = {split: evaluate(request, data, split, command, lock) for split, command in tests.items()}
         results = {
             **next(iter(scores.values())).to_json(),
-            "arch": request.arch,
-            "updates": updates,
-            "averaged_updates": [saved.updates for saved in averaged],
+            **model,
             "tests": {
                 split: {"name": data.split_names[split], **each.to_json()} for split, each in scores.items()
             },

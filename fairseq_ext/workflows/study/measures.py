@@ -96,9 +96,9 @@ def _decoding_speeds(trials: dict[str, Trial], data: DataFolder) -> dict[str, fl
     for _ in range(TIMED_ROUNDS):
         for name, trial in trials.items():
             translator = load(trial.request.model)
-            translator.translate(lines[:8])
+            translator.translate(lines[:8], split=False)
             started = time.perf_counter()
-            translator.translate(lines)
+            translator.translate(lines, split=False)
             speeds[name].append(len(lines) / (time.perf_counter() - started))
     return {name: statistics.median(each) for name, each in speeds.items()}
 

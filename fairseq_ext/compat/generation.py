@@ -1,0 +1,89 @@
+"""Replacements in fairseq's decoding, for a checkpoint that carries its subword model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from fairseq_ext.compat.wrapping import Original
+from fairseq_ext.corpus.codec import Codec
+from fairseq_ext.corpus.subwords import CONTINUED, WORD_START
+from fairseq_ext.nn import Decoder
+from fairseq_ext.utils.defaults import EOS, PAD, SPECIALS, UNK
+from fairseq_ext.utils.errors import UserError
+
+
+class CheckpointBpe:
+    """The checkpoint's text processing, in the place of fairseq's `--bpe`."""
+
+    def __init__(self, codecs: Sequence[Codec]) -> None:
+        self.source, self.target = codecs[0], codecs[-1]
+        self.source_symbols = [*SPECIALS, *self.source.symbols]
+        self.known = set(self.source_symbols)
+        self.target_ids = {symbol: id_ for id_, symbol in enumerate([*SPECIALS, *self.target.symbols])}
+
+    def _is_split(self, line: str) -> bool:
+        if self.source.subwords == "sentencepiece":
+            return line.lstrip().startswith(WORD_START)
+        return f"{CONTINUED} " in line or self.known.issuperset(line.split())
+
+    def encode(self, line: str) -> str:
+        if self._is_split(line):
+            return line
+        return " ".join(self.source_symbols[id_] for id_ in self.source.encode([line])[0])
+
+    def decode(self, pieces: str) -> str:
+        """Under --post-process, fairseq has already joined the pieces."""
+        ids = [self.target_ids.get(piece, UNK) for piece in pieces.split()]
+        joined = ids.count(UNK) > pieces.split().count(SPECIALS[UNK])
+        if self.target.subwords == "sentencepiece":
+            joined |= WORD_START not in pieces
+        return self.target.detokenize(pieces) if joined else self.target.decode(ids)
+
+
+def _own_bpe(task: Any) -> CheckpointBpe | None:
+    codecs = getattr(task, "checkpoint_codecs", None)
+    return CheckpointBpe(codecs) if codecs and codecs[0].subwords else None
+
+
+def build_bpe(original: Original, task: Any, args: Any) -> Any:
+    return original(task, args) or _own_bpe(task)
+
+
+def _keep_attention(models: Sequence[Any]) -> None:
+    for model in models:
+        if isinstance(getattr(model, "decoder", None), Decoder):
+            model.decoder.need_alignment = True
+
+
+def hub_interface(original: Original, hub: Any, cfg: Any, task: Any, models: Sequence[Any]) -> None:
+    original(hub, cfg, task, models)
+    hub.bpe = hub.bpe or _own_bpe(task)
+    _keep_attention(models)  # a stock model's hypotheses always hold it
+
+
+def build_generator(
+    original: Original, task: Any, models: Sequence[Any], args: Any, *more: Any, **options: Any
+) -> Any:
+    fused = (options.get("extra_gen_cls_kwargs") or {}).get("lm_model")
+    if fused is not None and fused.decoder.dictionary.symbols != task.target_dictionary.symbols:
+        raise UserError(
+            "the model of --lm-path has another vocabulary than the target side; "
+            "binarise its text with `fairseq-preprocess --only-source --srcdict` and the target's dictionary"
+        )
+    return original(task, models, args, *more, **options)
+
+
+def inference_step(
+    original: Original, task: Any, generator: Any, models: Any, sample: Any, *args: Any, **kwargs: Any
+) -> Any:
+    found = original(task, generator, models, sample, *args, **kwargs)
+    forced = any(each is not None for each in (*args, *kwargs.values())) or hasattr(
+        generator, "softmax_batch"
+    )
+    if len(getattr(task, "checkpoint_codecs", ())) == 2 and not forced:  # the latter scores references
+        source = sample["net_input"]["src_tokens"]
+        for row in ((source == EOS) | (source == PAD)).all(1).nonzero()[:, 0].tolist():
+            blank = {"tokens": source.new_full((1,), EOS), "attention": torch.empty(0), "alignment": []}
+            found[row] = [blank | {"score": torch.zeros(()), "positional_scores": torch.zeros(1)}]
+    return found

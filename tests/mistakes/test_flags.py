@@ -1,0 +1,109 @@
+"""A flag works, or is refused before any work starts."""
+
+import json
+import shutil
+
+import pytest
+import torch
+
+from fairseq_ext.checkpoints import store
+from fairseq_ext.utils.errors import UserError
+from tests.helpers import train
+from tests.mistakes.helpers import MODEL, column, generate
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--nbest 5",
+        "--lm-weight 0.3",
+        "--lenpen 2 --unnormalized",
+        "--sacrebleu",
+        "--constraints",
+        "--sampling-topk 3",
+    ],
+)
+def test_decoding_refuses_what_it_would_ignore(toy_data, model, flags):
+    with pytest.raises(UserError, match=flags.split()[0]):
+        generate(toy_data, "--path", model, *flags.split())
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--ema-decay 0.9",
+        "--patience 2 --disable-validation",
+        "--continue-once absent.pt",
+        "--restore-file absent.pt",
+        "--best-checkpoint-metric bleu",
+        "--eval-bleu-args {} --no-save",
+        "--aim-repo logs",
+    ],
+)
+def test_training_refuses_what_it_would_ignore(toy_data, tmp_path, flags):
+    with pytest.raises(UserError, match=flags.split()[0]):
+        train(toy_data, tmp_path / "out", f"{MODEL} {flags.replace('{}', repr(json.dumps({'beam': 1})))}")
+    assert not (tmp_path / "out").exists()
+
+
+def test_tensorboard_gets_the_losses(toy_data, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    train(toy_data, tmp_path, f"{MODEL} --tensorboard-logdir {tmp_path / 'board'} --log-interval 1")
+    events = EventAccumulator(str(tmp_path / "board" / "train_inner")).Reload()
+    assert [each.step for each in events.Scalars("loss")] == [1, 2, 3, 4]
+
+
+def test_a_plateau_is_remembered_across_a_resume(toy_data, tmp_path):
+    flags = f"{MODEL} --lr-scheduler reduce_lr_on_plateau --lr-patience 1 --lr-threshold 0.9 --lr-shrink 0.5"
+    flags += " --train-subset test --max-update 0"
+    whole = store.load(train(toy_data, tmp_path / "whole", f"{flags} --max-epoch 6"))
+    for epoch in 2, 3, 6:
+        resumed = store.load(train(toy_data, tmp_path / "resumed", f"{flags} --max-epoch {epoch}"))
+    assert whole["last_optimizer_state"]["param_groups"][0]["lr"] == 3e-3 / 4
+    torch.testing.assert_close(resumed["model"], whole["model"], rtol=0, atol=0)
+
+
+def test_the_moving_average_is_the_formula_for_tied_weights_too(toy_data, tmp_path):
+    flags = f"{MODEL} --share-all-embeddings --store-ema --ema-decay 0.75 --save-interval-updates 1 --max-update 2"
+    train(toy_data, tmp_path, flags)
+    first, second = (store.load(tmp_path / f"checkpoint_1_{update}.pt") for update in (1, 2))
+    for name, weight in second["model"].items():
+        expected = 0.75 * first["extra_state"]["ema"][name] + 0.25 * weight
+        torch.testing.assert_close(second["extra_state"]["ema"][name], expected)
+
+
+@pytest.mark.slow
+def test_model_pt_is_the_moving_average_and_says_where_it_came_from(cli, toy_data, tmp_path):
+    flags = (
+        "--max-update",
+        6,
+        "--store-ema",
+        "--ema-decay",
+        0.5,
+        "--save-interval-updates",
+        3,
+        "--encoder-embed-dim",
+        32,
+    )
+    assert cli("run", toy_data, "--out", tmp_path, "--beam", 1, "--", *flags).status == 0
+    model, last = (
+        store.load(tmp_path / "model.pt"),
+        store.load(tmp_path / "checkpoints" / "checkpoint_last.pt"),
+    )
+    torch.testing.assert_close(dict(model["model"]), dict(last["extra_state"]["ema"]), rtol=0, atol=0)
+    validation = json.loads((tmp_path / "results.json").read_bytes())["validation"]
+    assert validation["best_checkpoint"] == last["extra_state"]["best"] < validation["model"]
+    assert [each["updates"] for each in store.record(model)["averaged"]] == [6]
+
+
+@pytest.mark.parametrize("arch", ["dlcl_transformer_toy", "delight_transformer_tiny"])
+def test_multilingual_training_and_decoding(toy_data, tmp_path, arch):
+    data = shutil.copytree(toy_data, tmp_path / "data")
+    for path in list(data.glob("*.en-de.*")):
+        shutil.copy(path, data / path.name.replace("en-de", "de-en"))
+    task = "--task translation_multi_simple_epoch --lang-pairs en-de,de-en --encoder-langtok src --decoder-langtok"
+    path = train(data, tmp_path, f"--arch {arch} {task} --encoder-embed-dim 64 --max-update 2")
+    for source, target in ("en", "de"), ("de", "en"):
+        output = generate(data, "--path", path, *task.split(), "-s", source, "-t", target)
+        assert len(column(output, "H")) == 30
