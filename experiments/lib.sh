@@ -54,7 +54,7 @@ add() {
       --average-*) # two ways of averaging exclude each other, so the user's replaces the recipe's
         [[ " ${user_run_flags[*]:-}" == *" --average-"* ]] || run_flags+=("$1=$2")
         shift ;;
-      --arch | --tokens-per-update | --beam | --lenpen | --protocol | --eval-flags)
+      --arch | --grow-by | --tokens-per-update | --beam | --lenpen | --protocol | --eval-flags)
         run_flags+=("$1=$2")
         shift ;;
       *) train_flags+=("$1") ;;

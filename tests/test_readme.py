@@ -26,7 +26,7 @@ SMOKE = {
     "fairseq-ext run": "--beam 1 -- --max-update 4",
     "fairseq-ext translate": "",
     "fairseq-train": f"{NARROW} --max-update 1 --num-workers 0",
-    "python experiments/study/compare.py": f"--only shallow-wide --seeds 1 --updates 4 -- {NARROW}",
+    "fairseq-ext study": f"--systems systems.ini --only shallow-wide --seeds 1 --updates 4 -- {NARROW}",
 }
 
 
@@ -99,10 +99,9 @@ def test_from_raw_files_to_translations(toy_data, tmp_path):
 @pytest.mark.slow
 def test_the_study(toy_data, tmp_path):
     shutil.copytree(toy_data, tmp_path / "data" / "mine")
-    study = shutil.copytree(ROOT / "experiments" / "study", tmp_path / "experiments" / "study")
-    listed = (study / "systems.ini").read_text()
-    (study / "systems.ini").write_text(re.sub(r"(?m)^(rates = \S+).*", r"\1", listed))  # one rate will do
-    table = readme("python experiments/study/compare.py", tmp_path)
+    listed = (ROOT / "fairseq_ext" / "workflows" / "study" / "systems.ini").read_text()
+    (tmp_path / "systems.ini").write_text(re.sub(r"(?m)^(rates = \S+).*", r"\1", listed))  # one rate will do
+    table = readme("fairseq-ext study", tmp_path)
     assert table == (tmp_path / "runs" / "study" / "table.md").read_text(encoding="utf-8")
     (system,) = json.loads((tmp_path / "runs" / "study" / "study.json").read_text())["systems"].values()
     (run,) = system["runs"]

@@ -23,6 +23,7 @@ from fairseq_ext.plugin.warm_start import resolve_from_checkpoint
 from fairseq_ext.training.adam import FusedAdam
 from fairseq_ext.training.bert_adam import BertAdam, BertAdamConfig
 from fairseq_ext.training.muon import FusedMuon, FusedMuonConfig
+from fairseq_ext.training.radam import RAdam
 from fairseq_ext.training.schedule import WindDown, WindDownConfig
 from fairseq_ext.utils.extensions import load_installed
 
@@ -43,6 +44,7 @@ COMPONENTS: list[tuple[str, str, type, type | None]] = [
     ("criterion", RTD, ReplacedTokenDetection, DetectionConfig),
     ("optimizer", "fused_adam", FusedAdam, FairseqAdamConfig),
     ("optimizer", "fused_muon", FusedMuon, FusedMuonConfig),
+    ("optimizer", "torch_radam", RAdam, FairseqAdamConfig),
     ("optimizer", "bert_adam", BertAdam, BertAdamConfig),
     ("lr_scheduler", "wind_down", WindDown, WindDownConfig),
 ]

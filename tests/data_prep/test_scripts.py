@@ -82,6 +82,7 @@ def read(folder):
         ("wmt14_en_fr", "en-fr", [1339, 1, 5], "newstest2014-fren", 22),
         ("wmt16_en_ro", "en-ro", [70, 3, 6], "newstest2016-enro", 24),
         ("multi30k", "en-de", [50, 3, 4], "test_2016_flickr", 4),
+        ("multi30k_tokenized", "en-de", [50, 3, 4], "test_2016_flickr", 4),
     ],
 )
 def test_from_download_to_data_folder(script, tmp_path, name, pair, counts, test_set, seed):

@@ -13,7 +13,9 @@ ROOT = Path(__file__).resolve().parents[2]
 EXPERIMENTS = ROOT / "experiments"
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 RECIPES = sorted(
-    path.stem for family in ("dlcl", "delight", "sandwich") for path in EXPERIMENTS.glob(f"{family}_*.sh")
+    path.stem
+    for family in ("dlcl", "delight", "sandwich", "ode", "admin", "sdt", "tiny")
+    for path in EXPERIMENTS.glob(f"{family}_*.sh")
 )
 
 

@@ -194,6 +194,29 @@ def test_sandwich_translation(recipe, row, planned):
     assert surplus(args, "transformer_wmt_en_de_big_t2t") == -4 * 1024
 
 
+@rows_of("ode_wmt14_en_de")
+def test_ode(recipe, row, planned):
+    args, _ = planned(recipe, row)
+    assert (args.encoder_layers, args.encoder_ode == "rk2") == (int(row.split("-")[1]), row.startswith("rk2"))
+    assert (args.encoder_positions, args.encoder_embed_dim, args.update_freq) == ("relative", 1024, [2])
+    assert rates(args, 16_000, 64_000) == pytest.approx([2e-3, 1e-3])
+
+
+def test_admin_and_shallow_to_deep(planned):
+    args, _ = planned("admin_wmt14_en_fr", "60-12")
+    assert (args.encoder_layers, args.decoder_layers, args.optimizer) == (60, 12, "torch_radam")
+    assert rates(args, 8000, 32_000) == pytest.approx([7e-4, 3.5e-4])
+    args, _ = planned("sdt_wmt16_en_de", "48")
+    assert (args.grow_by, args.encoder_history_block_size, args.decoder_positions) == (6, 6, "relative")
+
+
+def test_transformer_tiny(planned):
+    args, test = planned("tiny_multi30k", "tiny")
+    assert round(count_parameters(skeleton(args, 9712)), -4) == 2_570_000
+    assert rates(args, 2000, 8000) == pytest.approx([5e-3, 2.5e-3])
+    assert "--beam 5 --lenpen 1.0" in test
+
+
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_the_manual_gives_each_row_and_its_figure(recipe):
     manual = (ROOT / "docs" / "recipes.md").read_text()

@@ -20,6 +20,10 @@ TRANSLATION = {
     "delight_wmt14_en_fr": ("640", {"compound-split"}),
     "delight_wmt16_en_ro": ("384", {"tokenized", "ro-no-diacritics"}),
     "delight_iwslt14_de_en": ("512", {"nist"}),
+    "ode_wmt14_en_de": ("rk2-6", {"compound-split"}),
+    "admin_wmt14_en_fr": ("60-12", {"compound-split"}),
+    "sdt_wmt16_en_de": ("48", {"compound-split"}),
+    "tiny_multi30k": ("tiny", {"nist"}),
     "sandwich_wmt14_en_de": ("decoder-3", {"compound-split"}),
 }
 LANGUAGE_MODELS = {"delight_wikitext103": "1024", "sandwich_wikitext103": "sandwich-6"}
