@@ -1,20 +1,35 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-
-from fairseq_ext.nn import SUBLAYERS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_examples_of_extending_run():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "extending.md").read_text(), re.S)
-    try:
-        exec("\n".join(blocks), {})
-    finally:
-        assert SUBLAYERS.pop("g").name == "gated feed-forward"
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+
+
+def test_the_examples_run_without_fairseq():
+    """In a process of their own, as they register parts."""
+    checks = "for check in testing.CHECKS: test_contract(check, testing.Case('gated_tiny', {'decoder_connection': 'twice'}))"
+    program = [
+        "import sys; sys.modules['fairseq'] = None",
+        *examples("extending.md"),
+        checks,
+        examples("python.md")[1],
+    ]
+    done = subprocess.run([sys.executable, "-c", "\n".join(program)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_map_lists_every_package():
+    page = (ROOT / "docs" / "extending.md").read_text()
+    packages = [path.parent.name for path in (ROOT / "fairseq_ext").glob("*/__init__.py")]
+    assert packages and [name for name in packages if f"`{name}/`" not in page] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
