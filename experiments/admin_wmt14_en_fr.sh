@@ -13,4 +13,4 @@ row 60-12 '43.8' --admin-init profile
 translation wmt14_en_fr --arch admin_transformer --share-all-embeddings \
   --tokens-per-update 262144 --max-epoch 50 --optimizer torch_radam --adam-betas '(0.9,0.98)' --label-smoothing 0.1 \
   --lr-scheduler inverse_sqrt --lr 7e-4 --warmup-init-lr 1e-7 --warmup-updates 8000 \
-  --save-interval-updates 0 --average-last 5 --beam 4 --lenpen 0.6 --protocol compound-split
+  --average-last 5 --beam 4 --lenpen 0.6 --protocol compound-split

@@ -16,4 +16,4 @@ translation iwslt14_de_en --arch delight_transformer_iwslt_de_en \
   --delight-dec-min-depth 3 --delight-dec-max-depth 9 --delight-dec-width-mult 1 \
   --tokens-per-update 4096 --max-update 50000 --adam-betas '(0.9,0.98)' --label-smoothing 0.1 \
   --lr-scheduler polynomial_decay --warmup-updates 5000 --total-num-update 50000 --end-learning-rate 1e-7 \
-  --save-interval-updates 0 --average-best 1 --beam 5 --lenpen 1.0 --protocol nist
+  --average-best 1 --beam 5 --lenpen 1.0 --protocol nist

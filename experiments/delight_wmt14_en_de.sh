@@ -18,4 +18,4 @@ translation wmt14_en_de --arch delight_transformer_wmt14_en_de \
   --tokens-per-update 524288 --max-update 30000 --adam-betas '(0.9,0.98)' --label-smoothing 0.1 \
   --lr-scheduler cosine --warmup-init-lr 1e-7 --warmup-updates 10000 \
   --lr-period-updates 20000 --min-lr 1e-7 --lr-shrink 1 \
-  --save-interval-updates 0 --average-best 1 --beam 5 --lenpen 0.4 --protocol compound-split
+  --average-best 1 --beam 5 --lenpen 0.4 --protocol compound-split

@@ -19,4 +19,4 @@ translation wmt14_en_fr --arch delight_transformer_wmt14_en_fr \
   --tokens-per-update 524288 --max-update 50000 --adam-betas '(0.9,0.98)' --label-smoothing 0.1 \
   --lr-scheduler cosine --warmup-init-lr 1e-7 --warmup-updates 10000 \
   --lr-period-updates 70000 --min-lr 1e-7 --lr-shrink 1 \
-  --save-interval-updates 0 --average-best 1 --beam 5 --lenpen 0.9 --protocol compound-split
+  --average-best 1 --beam 5 --lenpen 0.9 --protocol compound-split

@@ -17,5 +17,5 @@ row 640 '34.7 (second-hand)' --encoder-embed-dim 640 --lr 0.0006
 translation wmt16_en_ro --arch delight_transformer_wmt16_en_ro \
   --tokens-per-update 32768 --max-update 100000 --adam-betas '(0.9,0.98)' --label-smoothing 0.1 \
   --lr-scheduler polynomial_decay --warmup-updates 10000 --total-num-update 100000 --end-learning-rate 1e-7 \
-  --save-interval-updates 0 --average-best 1 --beam 5 --lenpen 1.0 \
+  --average-best 1 --beam 5 --lenpen 1.0 \
   --protocol tokenized --protocol ro-no-diacritics

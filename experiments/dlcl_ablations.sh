@@ -19,4 +19,4 @@ row average-no-ln '28.23 (unverified)' --init-value avg "${fixed[@]}" --no-histo
 translation wmt16_en_de --arch dlcl_transformer_prenorm_wmt_en_de --encoder-layers 20 --share-all-embeddings \
   --tokens-per-update 65536 --max-epoch 20 --adam-betas '(0.9,0.997)' --label-smoothing 0.1 \
   --lr-scheduler inverse_sqrt --warmup-init-lr 1e-7 --lr 2e-3 --warmup-updates 16000 \
-  --save-interval-updates 0 --average-last 5 --beam 4 --lenpen 0.6 --protocol compound-split
+  --average-last 5 --beam 4 --lenpen 0.6 --protocol compound-split

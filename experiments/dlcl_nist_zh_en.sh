@@ -24,4 +24,4 @@ row prenorm-dlcl-25 '55.91 / 52.30 / 48.12 (unverified)' "${dlcl[@]}" "${deep[@]
 translation nist_zh_en --arch deep_transformer --share-decoder-input-output-embed \
   --attention-dropout 0.1 --activation-dropout 0.1 --adam-betas '(0.9,0.997)' \
   --lr-scheduler inverse_sqrt --warmup-init-lr 1e-7 --label-smoothing 0.1 \
-  --save-interval-updates 0 --average-last 5 --beam 6 --lenpen 1.0 --protocol nist
+  --average-last 5 --beam 6 --lenpen 1.0 --protocol nist

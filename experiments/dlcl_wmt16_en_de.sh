@@ -32,4 +32,4 @@ row prenorm-dlcl-30 '29.3' "${pre[@]}" "${dlcl[@]}" "${deep[@]}" --encoder-layer
 
 translation wmt16_en_de --arch deep_transformer --share-all-embeddings \
   --lr-scheduler inverse_sqrt --warmup-init-lr 1e-7 --label-smoothing 0.1 \
-  --save-interval-updates 0 --average-last 5 --beam 4 --lenpen 0.6 --protocol compound-split
+  --average-last 5 --beam 4 --lenpen 0.6 --protocol compound-split

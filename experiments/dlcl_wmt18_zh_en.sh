@@ -24,4 +24,4 @@ row prenorm-dlcl-30 '26.9 / 27.4 (unverified)' "${dlcl[@]}" "${deep[@]}" --encod
 translation wmt18_zh_en --arch deep_transformer \
   --attention-dropout 0.1 --activation-dropout 0.1 --adam-betas '(0.9,0.997)' \
   --lr-scheduler inverse_sqrt --warmup-init-lr 1e-7 --label-smoothing 0.1 \
-  --save-interval-updates 0 --average-last 5 --beam 6 --lenpen 1.0
+  --average-last 5 --beam 6 --lenpen 1.0

@@ -32,7 +32,7 @@ usage: [DATA=FOLDER] [OUT=FOLDER] [SMOKE=1] $0 ROW [FLAGS] [-- FAIRSEQ-TRAIN FLA
   DATA     the data folder (default: data/$1, from data-prep/$1.sh)
   OUT      the run's folder; run again to resume (default: runs/$recipe/ROW)
   SMOKE=1  three updates of a narrow model, to try the commands
-  FLAGS    such as --fp16, --devices N or --dry-run
+  FLAGS    such as --precision fp32, --devices N or --dry-run
 
 rows, with the figures that the authors published:
 EOF
@@ -51,8 +51,8 @@ row() {
 add() {
   while (($#)); do
     case $1 in
-      --average-*) # two ways of averaging exclude each other, so the user's replaces the recipe's
-        [[ " ${user_run_flags[*]:-}" == *" --average-"* ]] || run_flags+=("$1=$2")
+      --average-last | --average-best) # two ways of averaging exclude each other, so the user's replaces the recipe's
+        [[ " ${user_run_flags[*]:-}" == *" --average-"[lb]* ]] || run_flags+=("$1=$2")
         shift ;;
       --arch | --grow-by | --tokens-per-update | --beam | --lenpen | --protocol | --eval-flags)
         run_flags+=("$1=$2")
@@ -110,19 +110,30 @@ choose() {
   [[ -z $differences ]] || say "$data differs from what data-prep/$1.sh makes: $differences"
 }
 
-# launch COMMAND…: replaces the shell, so that a scheduler's signals reach the trainer.
-launch() {
-  exec "$@" "$data" --out="$out" "${run_flags[@]}" ${user_run_flags[@]+"${user_run_flags[@]}"} \
+# stage COMMAND…: calls it on $data, with the flags.
+stage() {
+  "$@" "$data" --out="$out" "${run_flags[@]}" ${user_run_flags[@]+"${user_run_flags[@]}"} \
     -- "${train_flags[@]}" ${user_train_flags[@]+"${user_train_flags[@]}"}
 }
 
-# translation CORPUS FLAG…
-translation() {
+# launch COMMAND…: replaces the shell, so that a scheduler's signals reach the trainer.
+launch() { stage exec "$@"; }
+
+# choose_translation CORPUS FLAG…: the papers average the ends of epochs; the saves between them serve to resume.
+choose_translation() {
   [[ -n $expected ]] || die "the recipe must declare its data with \`expects\` before \`translation\`"
+  run_flags+=(--average-epochs --precision=auto)
+  train_flags+=(--save-interval-updates 1000)
+  smoke || train_flags+=(--eval-bleu --eval-bleu-args '{"beam": 1, "max_len_a": 2, "max_len_b": 32}')
   choose "$@"
   if smoke; then
     add --encoder-embed-dim 64 --encoder-ffn-embed-dim 64
   fi
+}
+
+# translation CORPUS FLAG…
+translation() {
+  choose_translation "$@"
   launch fairseq-ext run
 }
 

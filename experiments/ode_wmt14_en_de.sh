@@ -16,4 +16,4 @@ row rk2-12 '30.76' --encoder-layers 12 --encoder-ode rk2
 translation wmt14_en_de --arch ode_transformer_big --share-all-embeddings \
   --tokens-per-update 65536 --max-epoch 40 --adam-betas '(0.9,0.997)' --label-smoothing 0.1 \
   --lr-scheduler inverse_sqrt --lr 2e-3 --warmup-init-lr 1e-7 --warmup-updates 16000 \
-  --save-interval-updates 0 --average-last 5 --beam 4 --lenpen 0.6 --protocol compound-split
+  --average-last 5 --beam 4 --lenpen 0.6 --protocol compound-split

@@ -26,4 +26,4 @@ translation wmt14_en_de --arch deep_transformer --share-all-embeddings \
   --encoder-embed-dim 1024 --encoder-ffn-embed-dim 4096 --encoder-attention-heads 16 --decoder-attention-heads 16 \
   --tokens-per-update 458752 --max-update 30000 --adam-betas '(0.9,0.98)' --label-smoothing 0.1 \
   --lr-scheduler inverse_sqrt --warmup-init-lr 1e-7 --lr 1e-3 --warmup-updates 4000 \
-  --save-interval-updates 0 --average-last 5 --beam 4 --lenpen 0.6 --protocol compound-split
+  --average-last 5 --beam 4 --lenpen 0.6 --protocol compound-split

@@ -13,4 +13,4 @@ row 48 '30.33 (with up to 54 layers)' --encoder-layers 48 --grow-by 6
 translation wmt16_en_de --arch sdt_transformer_relative --share-all-embeddings \
   --tokens-per-update 65536 --max-epoch 21 --adam-betas '(0.9,0.997)' --label-smoothing 0.1 \
   --lr-scheduler inverse_sqrt --lr 2e-3 --warmup-init-lr 1e-7 --warmup-updates 8000 \
-  --save-interval-updates 0 --average-last 5 --beam 4 --lenpen 0.6 --protocol compound-split
+  --average-last 5 --beam 4 --lenpen 0.6 --protocol compound-split

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Transformer-Tiny (Wu et al., 2021) on Multi30k English-German: BLEU on the lower-cased tokens of test2016.
 # The settings are those of the authors' command, with the defaults of their fork of fairseq.
+# It saves only by epoch: an epoch is short, and --patience counts every validation.
 
 # shellcheck source-path=SCRIPTDIR source=lib.sh
 source "$(dirname "$0")/lib.sh"

@@ -17,24 +17,35 @@ from fairseq_ext.utils.version import __version__  # noqa: E402
 if TYPE_CHECKING:
     from fairseq_ext.config import build_model, register_preset
     from fairseq_ext.nn import register_connection, register_norm, register_positions, register_sublayer
+    from fairseq_ext.workflows.api import backtranslate, distill, prepare, run
 
 __all__ = [
     "__version__",
+    "backtranslate",
     "build_model",
+    "distill",
     "load",
+    "prepare",
     "register_connection",
     "register_norm",
     "register_positions",
     "register_preset",
     "register_sublayer",
+    "run",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    """These import torch, so they wait until they are used."""
+    """These are slow to import, so they wait until they are used."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = "config" if name in ("build_model", "register_preset") else "nn"
+    home = (
+        "config"
+        if name in ("build_model", "register_preset")
+        else "nn"
+        if name.startswith("register_")
+        else "workflows.api"
+    )
     return getattr(importlib.import_module(f"{__name__}.{home}"), name)
 
 

@@ -3,13 +3,18 @@ import os
 # Before torch is imported: a second thread on a busy machine slows training many times over.
 os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import pytest
 
 from fairseq_ext.cli import main
 from fairseq_ext.corpus.grammar import sentence_pairs
+from fairseq_ext.decoding import Hypothesis
+from tests.forking import Subprocess
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -94,3 +99,39 @@ def toy_data(tmp_path_factory):
     sets = [f"--{split}={root / 'text' / split}" for split in ("train", "valid", "test")]
     assert main(["prepare", "-s", "en", "-t", "de", *sets, "--workers=1", f"--out={root / 'data'}"]) == 0
     return root / "data"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _forked_commands():
+    with mock.patch("fairseq_ext.workflows.commands.subprocess", Subprocess()):
+        yield
+
+
+@pytest.fixture(scope="session")
+def toy_model(toy_data, tmp_path_factory):
+    """A checkpoint that has begun to learn, and whose data folder is gone. Do not write to it."""
+    from tests.helpers import train
+
+    folder = tmp_path_factory.mktemp("toy-model")
+    data = shutil.copytree(toy_data, folder / "data")
+    path = train(
+        data,
+        folder,
+        "--arch dlcl_transformer_tiny --encoder-layers 2 --max-update 100 --no-epoch-checkpoints",
+    )
+    shutil.rmtree(data)
+    return path
+
+
+@pytest.fixture
+def echo(monkeypatch):
+    """A search that returns its source, so that anything lost on the way shows. Lists the sources' lengths."""
+    seen = []
+
+    def search(engine, batch, *_):
+        rows = [np.array([*piece.ids, 2]) for piece in batch]
+        seen.extend(map(len, rows))
+        return [[Hypothesis(0.0, row, np.zeros(len(row)))] for row in rows]
+
+    monkeypatch.setattr("fairseq_ext.decoding.pieces._search", search)
+    return seen

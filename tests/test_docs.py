@@ -15,10 +15,11 @@ def examples(page):
 
 def test_the_examples_run_without_fairseq():
     """In a process of their own, as they register parts."""
-    checks = "for check in testing.CHECKS: test_contract(check, testing.Case('gated_tiny', {'decoder_connection': 'twice'}))"
+    checks = "for check in testing.CHECKS: test_contract(check, testing.Case('gated_tiny', flags))"
     program = [
         "import sys; sys.modules['fairseq'] = None",
         *examples("extending.md"),
+        "flags = {'decoder_connection': 'twice'}",
         checks,
         examples("python.md")[1],
     ]

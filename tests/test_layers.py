@@ -15,6 +15,7 @@ WITHOUT_FAIRSEQ = [
     "checkpoints",
     "decoding",
     "export",
+    "serving",
     "inspection",
     "testing",
 ]

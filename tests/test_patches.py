@@ -16,7 +16,7 @@ import fairseq, fairseq.trainer, fairseq.nan_detector, fairseq.checkpoint_utils,
 
 def attributes():
     found = {}
-    for path, module in list(sys.modules.items()):
+    for path, module in {each.__name__: each for each in sys.modules.values() if each}.items():
         for name, value in vars(module).items() if path.partition(".")[0] == "fairseq" else ():
             found[f"{path}.{name}"] = value
             if isinstance(value, type) and value.__module__ == path:

@@ -102,7 +102,7 @@ def codecs_like(path: Path, count: int) -> list[Codec]:
     else:
         folder = DataFolder(path)
         found = [folder.source_codec, folder.target_codec]
-    if not (found and found[0].subwords):
+    if not found or (count == 1 and not found[0].subwords):
         raise UserError(
             f"{path} carries no subword model; name the folder that `fairseq-ext {_PREPARE[count]}` wrote, "
             "or give its dictionaries to `fairseq-preprocess --srcdict`"

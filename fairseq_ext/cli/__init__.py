@@ -21,14 +21,25 @@ COMMANDS = {
     "run": ("run", "train a translation or language model, and score it"),
     "study": ("study", "train a list of systems at equal cost, and compare them"),
     "translate": ("translate", "translate raw lines"),
+    "score-pairs": ("score_pairs", "a model's score of each given pair"),
+    "distill": ("distill", "train a student on a teacher's translations"),
+    "backtranslate": ("backtranslate", "turn text of one language into synthetic pairs"),
     "score": ("score", "BLEU and chrF, or a paper's protocol"),
     "average": ("average", "average the last or best checkpoints"),
     "import": ("import_", "convert a checkpoint of fairseq, DLCL or DeLighT"),
-    "export": ("export", "write a CTranslate2 model"),
+    "shortlist": ("shortlist", "store each source word's likely translations in a model"),
+    "export": ("export", "write a model for ONNX Runtime or CTranslate2"),
+    "serve": ("serve", "answer LibreTranslate's HTTP requests"),
     "inspect": ("inspect", "show a model's pattern, parameters, MACs and weights"),
     "reorder": ("reorder", "apply AEIUOrder to a checkpoint"),
     "search": ("search", "find the best pattern in a trained supernet"),
     "glue": ("glue", "fine-tune a masked LM on GLUE, and score it"),
+}
+_REMEDIES = {
+    "fairseq": "run `fairseq-ext setup`",
+    "torch": "only an ONNX folder works without it, so name one or run `pip install torch`",
+    **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "run `pip install onnxruntime onnxscript`"),
+    **dict.fromkeys(("starlette", "uvicorn"), "run `pip install starlette uvicorn python-multipart`"),
 }
 
 
@@ -41,7 +52,7 @@ def _dispatch(argv: list[str]) -> None:
     top = Parser(
         prog="fairseq-ext",
         description="Deep translation encoders for fairseq.",
-        epilog="commands:\n" + "\n".join(f"  {name:<14}{about}" for name, (_, about) in COMMANDS.items()),
+        epilog="commands:\n" + "\n".join(f"  {name:<15}{about}" for name, (_, about) in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     top.add_argument("--version", action="version", version=f"fairseq-ext {__version__}")
@@ -71,9 +82,9 @@ def guarded(command: Callable[[], None]) -> int:
     except OSError as error:
         return report(f"{error.filename}: {error.strerror}" if error.filename else error)
     except ModuleNotFoundError as error:
-        if error.name != "fairseq":
+        if error.name not in _REMEDIES:
             raise
-        return report("fairseq is not installed; run `fairseq-ext setup`")
+        return report(f"{error.name} is not installed; {_REMEDIES[error.name]}")
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return 0

@@ -1,9 +1,10 @@
-"""`fairseq-ext export`: a translation model becomes a CTranslate2 folder."""
+"""`fairseq-ext export`: a translation model becomes a folder for ONNX Runtime or CTranslate2."""
 
 import argparse
 from pathlib import Path
 
 from fairseq_ext.cli.arguments import add_user_dir
+from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.files import refuse_existing, whole_folder
 
 
@@ -11,25 +12,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_user_dir(parser)
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="model.pt, or any checkpoint of a run")
-    add("--format", required=True, choices=["ctranslate2"], help="what to write")
+    add("--format", required=True, choices=["onnx", "ctranslate2"], help="onnx takes every architecture")
     add("--output", type=Path, required=True, metavar="DIR", help="a new folder")
-    add("--quantization", choices=["int8", "float16", "bfloat16"], help="round the weights (inexact)")
     add("--data", type=Path, metavar="DATA", help="the data folder, if the checkpoint carries no vocabulary")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--int8", action="store_const", const="int8", dest="quantization", help="8-bit weights (inexact)")
+    add("--quantization", choices=["int8", "float16", "bfloat16"], help="the last two are for ctranslate2")
 
 
 def run(args: argparse.Namespace) -> None:
     from fairseq_ext.checkpoints import store
     from fairseq_ext.checkpoints.loading import restore_model
     from fairseq_ext.checkpoints.vocabulary import codecs
-    from fairseq_ext.export import ctranslate2 as export
+    from fairseq_ext.decoding.translator import shortlist_of, splits_sentences
+    from fairseq_ext.export import ctranslate2
 
     refuse_existing(args.output)
-    export.require_ctranslate2()
+    if args.format == "ctranslate2":
+        ctranslate2.require_ctranslate2()
+    elif args.quantization not in (None, "int8"):
+        raise UserError(f"--format onnx has no {args.quantization}; drop --quantization, or use --int8")
     state = store.load(args.model)
-    model = restore_model(state, args.model)
-    export.check_exportable(model)
+    model, shortlist = restore_model(state, args.model), shortlist_of(state)
+    if args.format == "ctranslate2":
+        ctranslate2.check_exportable(model)
     source, target = codecs(state, args.model, args.data)
     with whole_folder(args.output) as draft:
-        gap = export.write_ctranslate2(model, source.symbols, target.symbols, draft, args.quantization)
-        export.write_text_processing(source, target, draft)
+        if args.format == "onnx":
+            from fairseq_ext.export.onnx import write_onnx
+
+            splits = splits_sentences(state, source)
+            gap = write_onnx(model, (source, target), draft, bool(args.quantization), shortlist, splits)
+        else:
+            gap = ctranslate2.write_ctranslate2(
+                model, source.symbols, target.symbols, draft, args.quantization
+            )
+            ctranslate2.write_text_processing(source, target, draft)
+            if shortlist:
+                ctranslate2.write_vmap(shortlist, source.symbols, target.symbols, draft)
     print(f"Wrote {args.output}; its log-probabilities are within {gap:.1e} of the model's on a test batch")

@@ -7,10 +7,9 @@ from typing import Any
 from tabulate import tabulate
 
 from fairseq_ext.corpus.options import LENGTH_UNITS, PrepareOptions
-from fairseq_ext.corpus.prepare import prepare
 from fairseq_ext.corpus.subwords import MODELS
 from fairseq_ext.corpus.tokenizers import TOKENIZERS
-from fairseq_ext.utils.errors import UserError
+from fairseq_ext.workflows.api import prepare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-s", "--source-lang", metavar="L", help="source language, such as en")
     add("-t", "--target-lang", metavar="L", help="target language")
     add("--train", nargs="+", action="extend", metavar="P", help="training sets")
+    add(
+        "--weights",
+        nargs="+",
+        type=float,
+        metavar="W",
+        help="one for each training set: how often it is read",
+    )
+    add("--tags", nargs="+", metavar="T", help="one for each training set, to start its sources; - for none")
     add("--valid", metavar="P", help="validation set")
     add("--valid-every", type=int, metavar="N", help="instead of --valid, hold out every Nth training pair")
     add("--test", nargs="+", action="extend", metavar="P", help="sets for test, test1, ...")
@@ -40,6 +47,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--lowercase", action="store_true", help="lower-case both sides")
     add("--min-count", type=int, metavar="N", help="with BPE, leave out pieces seen fewer times")
     add("--sentencepiece-model", type=Path, metavar="F", help="use this model instead of learning one")
+    add("--bpe-codes", type=Path, metavar="F", help="with --like, if that carries only a dictionary")
+    add(
+        "--symbols", nargs="+", action="extend", metavar="S", help="words that are never split, such as <sep>"
+    )
 
     add = parser.add_argument_group("filters").add_argument
     add("--max-length", type=int, metavar="N", help=f"longest side (default: {PrepareOptions.max_length})")
@@ -55,18 +66,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if "like" in args:
-        from fairseq_ext.checkpoints.vocabulary import codecs_like  # loads torch
-
-        args.like = codecs_like(args.like, 2)
-        if "source_lang" not in args and "target_lang" not in args:
-            args.source_lang, args.target_lang = (codec.language for codec in args.like)
-    if "source_lang" not in args or "target_lang" not in args:
-        raise UserError("the languages are required; give --source-lang and --target-lang, as in -s en -t de")
-    report = prepare(PrepareOptions(**vars(args)))
+    report = prepare(**vars(args))
     sizes = ", ".join(f"{size:,} {language}" for language, size in report["vocabulary"]["size"].items())
     rows = [_row(split, entry) for split, entry in report.items() if split != "vocabulary"]
     print(tabulate(rows, ["split", "pairs", "references", "unknown", "dropped"], intfmt=","))
+    if len(sets := report.get("train", {}).get("sets", ())) > 1:
+        rows = [[own["name"], own["kept"], f"{own['weight']:g}", own["tag"], _dropped(own)] for own in sets]
+        print(
+            "",
+            tabulate(
+                rows, ["training set", "pairs", "weight", "tag", "dropped"], intfmt=",", disable_numparse=[0]
+            ),
+            sep="\n",
+        )
     print(f"Wrote {args.out}; symbols: {sizes}{' (joint)' if report['vocabulary']['joint'] else ''}")
 
 
@@ -76,5 +88,9 @@ def _row(split: str, entry: dict[str, Any]) -> list[object]:
         entry["kept"],
         entry["references"],
         " / ".join(f"{rate:.2%}" for rate in entry["unknown_rate"].values()),
-        ", ".join(f"{count:,} {reason}" for reason, count in entry["dropped"].items() if count),
+        _dropped(entry),
     ]
+
+
+def _dropped(entry: dict[str, Any]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in entry["dropped"].items() if count)

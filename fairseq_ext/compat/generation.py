@@ -41,8 +41,13 @@ class CheckpointBpe:
         return self.target.detokenize(pieces) if joined else self.target.decode(ids)
 
 
+def _codecs(task: Any) -> Sequence[Codec]:
+    """None under fairseq-generate, which has loaded a data set: scripts compare its T- and H- lines as pieces."""
+    return () if task.datasets else getattr(task, "checkpoint_codecs", ())
+
+
 def _own_bpe(task: Any) -> CheckpointBpe | None:
-    codecs = getattr(task, "checkpoint_codecs", None)
+    codecs = _codecs(task)
     return CheckpointBpe(codecs) if codecs and codecs[0].subwords else None
 
 
@@ -81,9 +86,15 @@ def inference_step(
     forced = any(each is not None for each in (*args, *kwargs.values())) or hasattr(
         generator, "softmax_batch"
     )
-    if len(getattr(task, "checkpoint_codecs", ())) == 2 and not forced:  # the latter scores references
+    if len(_codecs(task)) == 2 and not forced:  # the latter scores references
         source = sample["net_input"]["src_tokens"]
         for row in ((source == EOS) | (source == PAD)).all(1).nonzero()[:, 0].tolist():
             blank = {"tokens": source.new_full((1,), EOS), "attention": torch.empty(0), "alignment": []}
             found[row] = [blank | {"score": torch.zeros(()), "positional_scores": torch.zeros(1)}]
     return found
+
+
+def block_ngrams(
+    original: Original, blocker: Any, tokens: Any, lprobs: Any, bsz: int, beam_size: int, step: int
+) -> Any:
+    return original(blocker, tokens[:, : step + 1], lprobs, bsz, beam_size, step)

@@ -9,7 +9,16 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fairseq_ext.checkpoints.safe_loading import allow_fairseq_checkpoints
-from fairseq_ext.compat import checkpoints, commands, distributed, generation, models, registries, trainer
+from fairseq_ext.compat import (
+    checkpoints,
+    commands,
+    datasets,
+    distributed,
+    generation,
+    models,
+    registries,
+    trainer,
+)
 from fairseq_ext.compat.wrapping import wraps
 from fairseq_ext.utils.errors import report_uncaught
 
@@ -89,6 +98,11 @@ PATCHES = [
         checkpoints.load_ensemble,
     ),
     Patch(
+        "fairseq.data.data_utils.load_indexed_dataset",
+        "a folder from `prepare --weights` is read with its weights",
+        datasets.load_weighted,
+    ),
+    Patch(
         "fairseq.trainer.Trainer.state_dict",
         "checkpoints get a hash of their dictionaries",
         checkpoints.record_dictionaries,
@@ -117,6 +131,11 @@ PATCHES = [
         "fairseq.tasks.fairseq_task.FairseqTask.build_generator",
         "--lm-path fuses a model of another vocabulary",
         generation.build_generator,
+    ),
+    Patch(
+        "fairseq.ngram_repeat_block.NGramRepeatBlock._no_repeat_ngram",
+        "it takes the padding after a hypothesis for its last tokens, and so blocks nothing",
+        generation.block_ngrams,
     ),
     Patch(
         "fairseq.optim.lr_scheduler.reduce_lr_on_plateau.ReduceLROnPlateauLRSchedule.state_dict",

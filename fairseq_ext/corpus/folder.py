@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -47,16 +48,26 @@ class DataFolder:
         splits = [split for split in self.split_names if re.fullmatch(r"test\d*", split)]
         return sorted(splits, key=lambda split: int(split.removeprefix("test") or 0))
 
+    def target_tags(self, split: str) -> Sequence[str]:
+        """Those that `prepare` put before the lines of the first language, if that is now the target."""
+        if (
+            not self._manifest
+            or self._manifest.source_lang == self.source_lang
+            or split not in self._manifest.splits
+        ):
+            return ()
+        return self._manifest.splits[split].tags
+
     def sources(self, split: str) -> list[str]:
         return self._texts(split, self.source_codec)[0]
 
     def source_ids(self, split: str) -> list[list[int]]:
         """As fairseq reads them, each with its end symbol."""
-        return list(self._dataset(split, self.source_lang))
+        return list(self.dataset(split, self.source_lang))
 
     def sample_source_ids(self, split: str, count: int) -> list[list[int]]:
         """Up to `count` evenly spaced lines, without reading the others."""
-        dataset = self._dataset(split, self.source_lang)
+        dataset = self.dataset(split, self.source_lang)
         ends, ids = dataset.sizes.cumsum(dtype=np.int64), np.memmap(dataset.data, dataset.type, "r")
         rows = range(0, len(ends), -(-len(ends) // count))
         return [ids[ends[row] - dataset.sizes[row] : ends[row]].tolist() for row in rows]
@@ -66,16 +77,16 @@ class DataFolder:
         return self._texts(split, self.target_codec)
 
     def pairs(self, split: str) -> int:
-        return len(self._dataset(split, self.source_lang).sizes)
+        return len(self.dataset(split, self.source_lang).sizes)
 
     def tokens(self, split: str) -> int:
         """Target tokens, end symbols included, as fairseq counts them."""
-        return self._dataset(split, self.target_lang).tokens
+        return self.dataset(split, self.target_lang).tokens
 
     def longest(self, split: str) -> int:
         """In tokens, of either side."""
         sides = self.source_lang, self.target_lang
-        return max(int(self._dataset(split, language).sizes.max(initial=0)) for language in sides)
+        return max(int(self.dataset(split, language).sizes.max(initial=0)) for language in sides)
 
     def fingerprint(self) -> str:
         """Covers the dictionaries, the manifest's checksums, and the size and a sample of each data file."""
@@ -83,7 +94,7 @@ class DataFolder:
         for codec in (self.source_codec, self.target_codec):
             digest.update("\n".join([codec.language, *codec.symbols]).encode())
         for entry in self._manifest.splits.values() if self._manifest else ():
-            digest.update(entry.sha256.encode())
+            digest.update((entry.sha256 + (str(entry.weights) if entry.weights else "")).encode())
         for prefix in self._prefixes.values():
             for language in (self.source_lang, self.target_lang):
                 for suffix in ("idx", "bin"):
@@ -117,7 +128,9 @@ class DataFolder:
         if not (self.path / entry.model).is_file():
             raise UserError(f"{self.path / entry.model} is missing; copy or prepare the data again")
         model = (self.path / entry.model).read_bytes()
-        return Codec(language, symbols, entry.subwords, model, entry.tokenizer, entry.lowercase)
+        return Codec(
+            language, symbols, entry.subwords, model, entry.tokenizer, entry.lowercase, tuple(entry.whole)
+        )
 
     @cached_property
     def _prefixes(self) -> dict[str, str]:
@@ -127,7 +140,7 @@ class DataFolder:
             m["split"]: f"{m['split']}.{pair}" for pair in pairs for m in self._indexes if m["pair"] == pair
         }
 
-    def _dataset(self, split: str, language: str) -> Dataset:
+    def dataset(self, split: str, language: str) -> Dataset:
         if split not in self._prefixes:
             raise UserError(f"{self.path} has no {split} split; it has {', '.join(self._prefixes) or 'none'}")
         return Dataset.open(self.path / f"{self._prefixes[split]}.{language}")
@@ -136,7 +149,7 @@ class DataFolder:
         entry = self._manifest.splits.get(split) if self._manifest else None
         if entry and entry.raw:
             return [list(read_lines(self.path / name)) for name in entry.raw[codec.language]]
-        return [[codec.decode(ids) for ids in self._dataset(split, codec.language)]]
+        return [[codec.decode(ids) for ids in self.dataset(split, codec.language)]]
 
 
 def _sample(path: Path) -> bytes:

@@ -12,7 +12,7 @@ import numpy as np
 from fairseq_ext.corpus.cleaning import clean
 from fairseq_ext.corpus.filters import Batch, Dropped, SeenPairs
 from fairseq_ext.corpus.formats import Row
-from fairseq_ext.corpus.options import PrepareOptions
+from fairseq_ext.corpus.options import PrepareOptions, Processing
 from fairseq_ext.corpus.tokenizers import tokenize
 
 BATCH_CHARACTERS = 500_000
@@ -37,10 +37,14 @@ def batches_of(rows: Iterable[Row]) -> Iterator[Batch[str]]:
 
 
 def training_text(
-    rows: Iterable[Row], held_out: Sequence[Row], options: PrepareOptions, dropped: Dropped
+    rows: Iterable[Row],
+    held_out: Sequence[Row],
+    options: PrepareOptions,
+    dropped: Dropped,
+    seen: SeenPairs | None = None,
 ) -> Iterator[Batch[str]]:
-    """The pairs that pass the filters, cleaned and tokenised for the subword model."""
-    for batch in _tokenized(_screened(rows, held_out, options, dropped), options):
+    """The pairs that pass the filters, cleaned and tokenised for the subword model. `seen` holds earlier sets."""
+    for batch in _tokenized(_screened(rows, held_out, options, dropped, seen or SeenPairs()), options):
         if options.length_unit == "words":
             lengths = np.array([[len(line.split()) for line in side] for side in batch])
             batch = dropped.by_length(batch, lengths, options.max_length, options.max_ratio)
@@ -48,11 +52,10 @@ def training_text(
 
 
 def _screened(
-    rows: Iterable[Row], held_out: Sequence[Row], options: PrepareOptions, dropped: Dropped
+    rows: Iterable[Row], held_out: Sequence[Row], options: PrepareOptions, dropped: Dropped, seen: SeenPairs
 ) -> Iterator[Batch[str]]:
     held_sources = {clean(row[0]).lower() for row in held_out}
     held_targets = {clean(reference).lower() for row in held_out for reference in row[1:]}
-    seen = SeenPairs()
     for sources, targets in batches_of(rows):
         batch = list(map(clean, sources)), list(map(clean, targets))
         batch = dropped.remove(batch, "empty", [not (a and b) for a, b in zip(*batch, strict=True)])
@@ -67,7 +70,7 @@ def _screened(
         yield dropped.remove(batch, "too_long", huge)
 
 
-def _tokenize(batch: Batch[str], processing: Sequence[tuple[str, str, bool]]) -> Batch[str]:
+def _tokenize(batch: Batch[str], processing: Sequence[Processing]) -> Batch[str]:
     return tokenize(batch[0], *processing[0]), tokenize(batch[1], *processing[1])
 
 

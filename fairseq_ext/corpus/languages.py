@@ -66,6 +66,14 @@ def base_language(language: str) -> str:
     return found[1] if found else name
 
 
+def language_name(code: str) -> str:
+    """In English; the code itself if it is not a known one."""
+    from iso639 import Lang
+
+    found = _look_up(without_region(code))
+    return Lang(found[0]).name if found else code
+
+
 def same_language(a: str, b: str) -> bool:
     return base_language(a) == base_language(b)
 

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import redirect_stderr
+from itertools import islice
 from pathlib import Path
 
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
@@ -13,6 +14,7 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from fairseq_ext.corpus.cleaning import MAX_WORD_LENGTH, parts_of
 from fairseq_ext.corpus.dictionary import BOS, EOS, FIRST_ID, PAD, UNK, padded
 from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.text import read_lines
 
 MAX_WORD_TYPES = 2_000_000
 MAX_MODEL_BYTES = 100_000_000
@@ -94,6 +96,17 @@ def load_sentencepiece(path: Path) -> Vocabulary:
         except (RuntimeError, ValueError):
             pass
     raise UserError(f"{path} is not a SentencePiece model; give the .model file that spm_train wrote")
+
+
+def load_bpe(path: Path) -> bytes:
+    """The codes of subword-nmt, or those of fastBPE, which have a count and no version line."""
+    lines = list(islice(read_lines(path), MAX_WORD_TYPES))
+    header = [line for line in lines[:1] if line.startswith("#version")]
+    rows = [line.strip(" ").split(" ") for line in lines[len(header) :] if line.strip()]
+    if not rows or not all(len(row) == 2 or (len(row) == 3 and row[2].isdecimal()) for row in rows):
+        raise UserError(f"{path} is not a file of BPE codes; give the one that subword-nmt or fastBPE wrote")
+    header = ["#version: 0.2"] if len(rows[0]) == 3 else header
+    return "".join(line + "\n" for line in [*header, *(" ".join(row[:2]) for row in rows)]).encode()
 
 
 def _symbols_of(model: bytes) -> list[str]:

@@ -5,6 +5,7 @@ freely. Anything that would make an older reader misread a folder needs a higher
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.files import write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 is written where it suffices: without weights and whole symbols
 FILE_NAME = "manifest.json"
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ class Language:
     lowercase: bool
     subwords: str
     model: str  # relative to the folder, as are all paths here
+    whole: Sequence[str] = ()  # symbols that are never split
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Split:
     name: str  # as the user gave it
     raw: dict[str, list[str]]  # by language: one source file, a file for each reference; none for train
     sha256: str  # of the ids and the raw text
+    weights: Sequence[
+        tuple[int, float]
+    ] = ()  # if they differ, each set's number of pairs and its weight, in order
+    tags: Sequence[str] = ()  # that its sources start with
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,11 @@ class Manifest:
     splits: dict[str, Split]
 
     def write(self, folder: Path) -> None:
-        write_json(folder / FILE_NAME, {"format_version": FORMAT_VERSION, **asdict(self)})
+        plain = not any(each.whole for each in self.languages.values()) and not any(
+            each.weights for each in self.splits.values()
+        )
+        stored = asdict(self, dict_factory=lambda items: {key: value for key, value in items if value != ()})
+        write_json(folder / FILE_NAME, {"format_version": 1 if plain else FORMAT_VERSION, **stored})
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest | None":

@@ -1,15 +1,20 @@
 """Everything that `prepare` can be asked for, with its defaults and limits."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
+from fairseq_ext.corpus import learning
+from fairseq_ext.corpus.cleaning import clean
 from fairseq_ext.corpus.codec import Codec
+from fairseq_ext.corpus.dictionary import SPECIALS, is_filler
 from fairseq_ext.corpus.languages import same_language
 from fairseq_ext.corpus.subwords import MODELS
-from fairseq_ext.corpus.tokenizers import TOKENIZERS, stored_name
+from fairseq_ext.corpus.tokenizers import ESCAPING, TOKENIZERS, stored_name
 from fairseq_ext.utils.defaults import POSITIONS
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.options import dashed
@@ -17,13 +22,14 @@ from fairseq_ext.utils.options import dashed
 MAX_TOKENS = POSITIONS - 1  # the end symbol takes one
 MAX_VOCAB_SIZE = 1_000_000
 MAX_WORKERS = 256
+MAX_WEIGHT_RATIO = 1000
+NO_TAG = "-"
 LENGTH_UNITS = ("subwords", "words")
-_VOCABULARY = (
-    *("tokenizer", "lowercase", "subwords", "vocab_size"),
-    *("separate_vocabs", "separate_dicts", "min_count", "sentencepiece_model"),
-)
+_VOCABULARY = (*("subwords", "vocab_size", "separate_vocabs", "separate_dicts", "min_count"),)
+_TEXT_PROCESSING = ("tokenizer", "lowercase", "sentencepiece_model", "bpe_codes")
 
 Location = str | os.PathLike[str]
+Processing = tuple[str, str, bool, tuple[str, ...]]  # a side's arguments of `tokenize`
 
 
 def usable_cores() -> int:
@@ -44,6 +50,8 @@ class PrepareOptions:
     source_lang: str
     target_lang: str
     train: Sequence[Location] = ()
+    weights: Sequence[float] = ()
+    tags: Sequence[str] = ()
     valid: Location | None = None
     valid_every: int | None = None
     test: Sequence[Location] = ()
@@ -58,6 +66,8 @@ class PrepareOptions:
     separate_dicts: bool = False
     min_count: int = 1
     sentencepiece_model: Path | None = None
+    bpe_codes: Path | None = None
+    symbols: Sequence[str] = ()
     like: Sequence[Codec] = ()  # of a model or another folder, from `checkpoints.vocabulary.codecs_like`
 
     max_length: int = 250
@@ -77,9 +87,23 @@ class PrepareOptions:
         return not (self.separate_vocabs or self.separate_dicts)
 
     @property
+    def mixture(self) -> list[tuple[float, str]]:
+        """Each training set's weight and tag."""
+        count = len(self.train)
+        tags = ["" if tag == NO_TAG else tag for tag in self.tags]
+        return list(zip(self.weights or [1.0] * count, tags or [""] * count, strict=True))
+
+    @property
+    def whole(self) -> tuple[str, ...]:
+        """The symbols that are never split."""
+        own = self.like[0].whole if self.like else ()
+        return tuple(dict.fromkeys([*own, *self.symbols, *(tag for _, tag in self.mixture if tag)]))
+
+    @cached_property
     def given_codecs(self) -> list[Codec]:
         """Those of `like`, in this folder's direction. A new language takes over the vocabulary of its side."""
-        own = [codec.language for codec in self.like]
+        like = [codec if codec.subwords else self._with_subwords(codec) for codec in self.like]
+        own = [codec.language for codec in like]
 
         def agreement(codes: Sequence[str]) -> int:
             return sum((a == b) + same_language(a, b) for a, b in zip(own, codes, strict=False))
@@ -87,18 +111,35 @@ class PrepareOptions:
         turned = agreement(self.languages[::-1]) > agreement(self.languages)
         return [
             replace(codec, language=code, tokenizer=_tokenizer_like(codec, code))
-            for codec, code in zip(self.like[::-1] if turned else self.like, self.languages, strict=False)
+            for codec, code in zip(like[::-1] if turned else like, self.languages, strict=False)
         ]
 
+    def _with_subwords(self, codec: Codec) -> Codec:
+        """A model from fairseq-preprocess has only a dictionary, and the flags give the rest."""
+        if self.bpe_codes:
+            subwords, model = "bpe", learning.load_bpe(self.bpe_codes)
+        elif self.sentencepiece_model:
+            subwords, model = "sentencepiece", learning.load_sentencepiece(self.sentencepiece_model)[1]
+        else:
+            raise UserError(
+                "--like carries no subword model; add its --bpe-codes or --sentencepiece-model, and its --tokenizer"
+            )
+        escapes = self.tokenizer != "none" and not {"&quot;", "&apos;", "&apos;s", "&amp;"}.isdisjoint(
+            codec.symbols
+        )
+        tokenizer = stored_name(self.tokenizer + ESCAPING * escapes, codec.language)
+        return replace(codec, subwords=subwords, model=model, tokenizer=tokenizer, lowercase=self.lowercase)
+
     @property
-    def text_processing(self) -> list[tuple[str, str, bool]]:
-        """Each side's tokeniser, language and whether it is lower-cased."""
+    def text_processing(self) -> list[Processing]:
         given = [(codec.tokenizer, codec.language, codec.lowercase) for codec in self.given_codecs]
-        return given or [(stored_name(self.tokenizer, code), code, self.lowercase) for code in self.languages]
+        own = [(stored_name(self.tokenizer, code), code, self.lowercase) for code in self.languages]
+        return [(*side, self.whole) for side in given or own]
 
     def __post_init__(self) -> None:
         self._check_values()
         self._check_combinations()
+        self._check_mixture()
 
     def _check_values(self) -> None:
         for code in self.languages:
@@ -127,9 +168,14 @@ class PrepareOptions:
     def _check_combinations(self) -> None:
         if self.source_lang.lower() == self.target_lang.lower():
             raise UserError(f"both languages are {self.source_lang}; give the two sides different names")
-        for name in _VOCABULARY if self.like else ():
+        has_subwords = bool(self.like and self.like[0].subwords)
+        for name in (*_VOCABULARY, *_TEXT_PROCESSING * has_subwords) if self.like else ():
             if getattr(self, name) != getattr(PrepareOptions, name):
                 raise UserError(f"--like brings its own vocabulary; remove {dashed(name)}")
+        if self.bpe_codes and (self.sentencepiece_model or not self.like):
+            raise UserError(
+                "--bpe-codes goes with --like, for a model that carries only a dictionary; remove it"
+            )
         if self.like and not (self.train or self.valid or self.test):
             raise UserError("give at least one of --train, --valid and --test")
         if not (self.like or (self.train and self.test)):
@@ -150,3 +196,29 @@ class PrepareOptions:
                 "--sentencepiece-model brings its own vocabulary; "
                 "remove --vocab-size, --separate-vocabs and --subwords bpe"
             )
+
+    def _check_mixture(self) -> None:
+        for flag, values in ("--weights", self.weights), ("--tags", self.tags):
+            if values and len(values) != len(self.train):
+                raise UserError(
+                    f"{flag} has {len(values)} values for {len(self.train)} --train sets; give one for each"
+                )
+        if not all(0 < weight <= MAX_WEIGHT_RATIO * min(self.weights) < math.inf for weight in self.weights):
+            raise UserError(
+                f"--weights must be above 0, and within a factor of {MAX_WEIGHT_RATIO:,} of each other"
+            )
+        for symbol in self.whole:
+            if (
+                len(symbol) < 2
+                or clean(symbol).split() != [symbol]
+                or symbol in SPECIALS
+                or is_filler(symbol)
+            ):
+                raise UserError(
+                    f"{symbol!r} cannot be a tag or symbol; write one word of your own, as in <bt>"
+                )
+            if self.like and symbol not in self.like[0].whole:
+                raise UserError(
+                    f"the vocabulary of --like has no symbol {symbol}, and cannot grow; "
+                    "drop it, or reserve it with --symbols in the first `prepare`"
+                )

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,15 @@ log = logging.getLogger(__name__)
 RAW_FOLDER = "raw"
 
 
+@dataclass
+class TrainingSet:
+    name: str
+    weight: float = 1.0
+    tag: str = ""
+    kept: int = 0
+    dropped: Dropped = field(default_factory=Dropped)
+
+
 class SplitWriter:
     """Each `write_` method applies the rules of its kind of split, and finishes the files."""
 
@@ -33,23 +43,35 @@ class SplitWriter:
         stem = f"{split}.{options.source_lang}-{options.target_lang}"
         self.sides = [Writer(folder / f"{stem}.{c.language}", FIRST_ID + len(c.symbols)) for c in codecs]
         self.dropped = Dropped()
+        self._sets: list[TrainingSet] = []
         self._truncated = 0
         self._raw: dict[str, list[str]] = {}
         self._digest = hashlib.sha256()
 
     def write_train(self, batches: Iterable[Batch[str]], dropped: Dropped) -> None:
-        """From tokenised text. `dropped` has the counts of the first pass."""
-        self.dropped = dropped
-        options = self._options
+        """One set, from tokenised text. `dropped` has the counts of the first pass."""
+        self.write_sets([(TrainingSet(self.name, dropped=dropped), batches)])
+
+    def write_sets(self, sets: Iterable[tuple[TrainingSet, Iterable[Batch[str]]]]) -> None:
+        """The training sets one after another. A tag does not count towards a pair's length."""
+        options, (source, target) = self._options, self._codecs
         by_subwords = options.length_unit == "subwords"
-        limits = (options.max_length, options.max_ratio) if by_subwords else (MAX_TOKENS, math.inf)
-        source, target = self._codecs
-        for sources, targets in batches:
-            ids = (
-                source.encode_tokenized(sources, options.workers),
-                target.encode_tokenized(targets, options.workers),
-            )
-            self._add(dropped.by_length(ids, _lengths(ids), *limits))
+        for own, batches in sets:
+            (tag,), before = source.encode([own.tag]), self.kept
+            longest = min(options.max_length if by_subwords else MAX_TOKENS, MAX_TOKENS - len(tag))
+            for sources, targets in batches:
+                ids = (
+                    source.encode_tokenized(sources, options.workers),
+                    target.encode_tokenized(targets, options.workers),
+                )
+                ids = own.dropped.by_length(
+                    ids, _lengths(ids), longest, options.max_ratio if by_subwords else math.inf
+                )
+                self._add(([tag + row for row in ids[0]], ids[1]) if tag else ids)
+            own.kept = self.kept - before
+            self._sets.append(own)
+            for reason, count in own.dropped.items():
+                self.dropped[reason] += count
         self._finish()
 
     def write_valid(self, rows: Sequence[Row]) -> None:
@@ -88,7 +110,10 @@ class SplitWriter:
         return self.sides[0].sentences
 
     def manifest(self) -> Split:
-        return Split(self.name, self._raw, self._digest.hexdigest())
+        weighted = len({own.weight for own in self._sets if own.kept}) > 1
+        weights = tuple((own.kept, own.weight) for own in self._sets if weighted)
+        tags = tuple(own.tag for own in self._sets if own.tag)
+        return Split(self.name, self._raw, self._digest.hexdigest(), weights, tags)
 
     def report(self) -> dict[str, Any]:
         sides = dict(zip(self._options.languages, self.sides, strict=True))
@@ -101,6 +126,7 @@ class SplitWriter:
             "references": len(self._raw[self._options.target_lang]) if self._raw else 1,
             "tokens": tokens,
             "unknown_rate": {code: int(side.counts[UNK]) / tokens[code] for code, side in sides.items()},
+            **({"sets": [vars(own) for own in self._sets]} if self._sets else {}),
         }
 
     def _encode(self, rows: Sequence[Row]) -> Batch[list[int]]:

@@ -29,6 +29,10 @@ class Spool:
         for side, lines in enumerate(batch):
             self.characters[side] += sum(map(len, lines))
 
+    def __len__(self) -> int:
+        """In batches."""
+        return len(self._batch_bytes)
+
     def __iter__(self) -> Iterator[Batch[str]]:
         with self.path.open("rb") as stream:
             for size in self._batch_bytes:

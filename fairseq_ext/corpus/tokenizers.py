@@ -9,6 +9,7 @@ from fairseq_ext.corpus.cleaning import MAX_WORD_LENGTH, parts_of
 from fairseq_ext.corpus.languages import base_language, without_region
 
 TOKENIZERS = ("none", "moses", "moses-aggressive")
+ESCAPING = "+escape"  # after a name: as in Moses's own script, " becomes &quot; and so on
 CHINESE = ("zh", "zho", "cmn")
 
 
@@ -29,10 +30,10 @@ class Untouched:
 class Moses:
     """The aggressive kind also normalises punctuation and splits hyphens, as fairseq's WMT scripts do."""
 
-    def __init__(self, language: str, aggressive: bool) -> None:
+    def __init__(self, language: str, aggressive: bool, escape: bool = False) -> None:
         from sacremoses import MosesDetokenizer, MosesPunctNormalizer, MosesTokenizer
 
-        self._aggressive = aggressive
+        self._aggressive, self._escape = aggressive, escape
         self._normalizer = MosesPunctNormalizer(language)
         self._tokenizer = MosesTokenizer(language)
         self._detokenizer = MosesDetokenizer(language)
@@ -42,10 +43,12 @@ class Moses:
             line = " ".join(part for word in line.split() for part in parts_of(word))
         if self._aggressive:
             line = self._normalizer.normalize(line)
-        return " ".join(self._tokenizer.tokenize(line, aggressive_dash_splits=self._aggressive, escape=False))
+        return " ".join(
+            self._tokenizer.tokenize(line, aggressive_dash_splits=self._aggressive, escape=self._escape)
+        )
 
     def join(self, words: str) -> str:
-        return self._detokenizer.detokenize(words.split(), unescape=False)
+        return self._detokenizer.detokenize(words.split(), unescape=self._escape)
 
 
 class Jieba:
@@ -63,6 +66,10 @@ class Jieba:
 
     def join(self, words: str) -> str:
         return self._SURPLUS_SPACE.sub("", words)
+
+
+def is_known(name: str) -> bool:
+    return name.partition(":")[0].removesuffix(ESCAPING) in TOKENIZERS
 
 
 def stored_name(name: str, language: str) -> str:
@@ -85,11 +92,35 @@ def word_tokenizer(name: str, language: str) -> Tokenizer:
         return Untouched()
     if without_region(language) in CHINESE:
         return Jieba()
-    return Moses(without_region(language), aggressive=name == "moses-aggressive")
+    return Moses(without_region(language), name.startswith("moses-aggressive"), name.endswith(ESCAPING))
 
 
-def tokenize(lines: list[str], name: str, language: str, lowercase: bool) -> list[str]:
+@cache
+def _symbol_pattern(whole: tuple[str, ...]) -> re.Pattern[str]:
+    """The longest symbol first. One that starts or ends in a letter or digit does not match inside a word."""
+    choices = (
+        r"(?<![A-Za-z0-9])" * symbol[0].isalnum()
+        + re.escape(symbol)
+        + r"(?![A-Za-z0-9])" * symbol[-1].isalnum()
+        for symbol in sorted(whole, key=len, reverse=True)
+    )
+    return re.compile(f"({'|'.join(choices)})")
+
+
+def split_at(line: str, whole: tuple[str, ...]) -> list[str]:
+    """Text, a symbol, text, and so on."""
+    return _symbol_pattern(whole).split(line) if whole else [line]
+
+
+def tokenize(
+    lines: list[str], name: str, language: str, lowercase: bool, whole: tuple[str, ...] = ()
+) -> list[str]:
     """Cleaned lines as the subword model sees them. Moses reads capitals, so lower-casing comes last."""
+    if whole:
+        parts = [split_at(line, whole) for line in lines]
+        for own in parts:
+            own[::2] = tokenize([text.strip() for text in own[::2]], name, language, lowercase)
+        return [" ".join(filter(None, own)) for own in parts]
     if name != "none":
         lines = list(map(word_tokenizer(name, language).split, lines))
     return list(map(str.lower, lines)) if lowercase else lines

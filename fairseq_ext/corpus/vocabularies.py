@@ -6,11 +6,12 @@ from collections import Counter
 
 from fairseq_ext.corpus import learning
 from fairseq_ext.corpus.codec import Codec
-from fairseq_ext.corpus.dictionary import FIRST_ID
+from fairseq_ext.corpus.dictionary import FIRST_ID, padded
 from fairseq_ext.corpus.learning import Vocabulary
 from fairseq_ext.corpus.options import PrepareOptions
 from fairseq_ext.corpus.spool import Spool
 from fairseq_ext.corpus.tokenizers import stored_name
+from fairseq_ext.utils.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +29,26 @@ def build_codecs(spool: Spool, given: Vocabulary | None, options: PrepareOptions
     return [
         Codec(
             language,
-            symbols,
+            _with_whole(symbols, options.whole),
             options.subwords,
             model,
             stored_name(options.tokenizer, language),
             options.lowercase,
+            options.whole,
         )
         for language, (symbols, model) in zip(options.languages, vocabularies, strict=True)
     ]
+
+
+def _with_whole(symbols: list[str], whole: tuple[str, ...]) -> list[str]:
+    if not whole:
+        return symbols
+    known = set(symbols)  # a SentencePiece model may bring symbols of its own
+    if taken := [each for each in whole if each in known and (each[0].isalnum() or each[-1].isalnum())]:
+        raise UserError(
+            f"{taken[0]} is also a piece of ordinary words; write the symbol otherwise, as in <{taken[0]}>"
+        )
+    return padded([*symbols, *(each for each in whole if each not in known)])
 
 
 def _learn(spool: Spool, sides: tuple[int, ...], options: PrepareOptions) -> list[Vocabulary]:
@@ -43,7 +56,10 @@ def _learn(spool: Spool, sides: tuple[int, ...], options: PrepareOptions) -> lis
     bpe = options.subwords == "bpe"
 
     def words_of(*wanted: int) -> Counter[str]:
-        return learning.count_words(spool.sample(wanted, math.inf if bpe else SENTENCEPIECE_SAMPLE))
+        words = learning.count_words(spool.sample(wanted, math.inf if bpe else SENTENCEPIECE_SAMPLE))
+        for symbol in options.whole:
+            del words[symbol]
+        return words
 
     words = words_of(*sides)
     size = options.vocab_size or learning.suitable_size(words, sum(spool.characters[side] for side in sides))

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from fairseq_ext.decoding.beam import SearchConfig
+from fairseq_ext.decoding.search import SearchConfig
 from fairseq_ext.decoding.steps import Step
 from fairseq_ext.nn import Cache
 

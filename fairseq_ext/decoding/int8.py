@@ -1,5 +1,7 @@
 """Projections with 8-bit weights, for decoding on a CPU through oneDNN."""
 
+import copy
+
 import torch
 from torch import Tensor, nn
 
@@ -17,16 +19,26 @@ class Int8Linear(nn.Module):
         super().__init__()
         weight = linear.weight.detach().float()
         scales = weight.abs().amax(1).clamp_min(1e-12) / 127
-        levels = (weight / scales[:, None]).round()
-        packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), None)
+        self._pack((weight / scales[:, None]).round().to(torch.int8), scales)
+        self.bias = None if linear.bias is None else linear.bias.detach().float()
+
+    def _pack(self, levels: Tensor, scales: Tensor) -> None:
+        self.levels = levels
+        packed = torch.ops.onednn.qlinear_prepack(levels, None)
         # The activations' zero point is taken off as a bias, which the kernel does faster.
         self.operands = (
             packed,
             scales,
-            torch.zeros(len(weight), dtype=torch.long),
+            torch.zeros(len(levels), dtype=torch.long),
             -_ZERO * levels.sum(1) * scales,
         )
-        self.bias = None if linear.bias is None else linear.bias.detach().float()
+
+    def of_rows(self, rows: Tensor) -> "Int8Linear":
+        """The projection to these outputs alone."""
+        part = copy.copy(self)
+        part._pack(self.levels[rows], self.operands[1][rows])
+        part.bias = None if self.bias is None else self.bias[rows]
+        return part
 
     def forward(self, x: Tensor) -> Tensor:
         rows = x.flatten(0, -2)

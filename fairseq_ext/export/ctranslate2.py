@@ -13,13 +13,15 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_ext.corpus.codec import Codec
 from fairseq_ext.corpus.dictionary import EOS, FIRST_ID, PAD, SPECIALS
+from fairseq_ext.decoding.shortlist import Shortlist
 from fairseq_ext.nn import SUBLAYERS
 from fairseq_ext.nn.connections import DeepNorm, Residual
 from fairseq_ext.nn.embedding import FIRST_POSITION
 from fairseq_ext.nn.patterns import format_layers
+from fairseq_ext.nn.positions import Relative
 from fairseq_ext.nn.supernet import OPEN
 from fairseq_ext.utils.errors import UserError
-from fairseq_ext.utils.files import whole_folder, write_json
+from fairseq_ext.utils.files import whole_folder, write_json, write_text
 
 TOLERANCE = 1e-3  # on a token's log-probability, in float32
 _LAYERS = {"encoder": "sf", "decoder": "sxf"}
@@ -37,6 +39,7 @@ _SUBLAYERS = {
     "x": ("attention", ("q", "kv", "out")),
     "f": ("ffn", ("fc1", "fc2")),
 }
+_QK_BOOST = 128.0
 _SUBWORD_SUFFIXES = {"sentencepiece": "spm", "bpe": "bpe"}
 _PROBE_LENGTHS = ((23, 7), (2, 19), (11, 2), (16, 16))  # source and target, so that both are padded
 
@@ -61,13 +64,13 @@ def _obstacles(half: Any, side: str) -> Iterator[str]:
         yield from (SUBLAYERS[letter].name for letter in foreign)
     elif letters != layer * (len(letters) // len(layer)):
         yield f"the {side}'s sublayer order {format_layers(config.layers):.60} (it only repeats {layer})"
-    if config.positions not in ("sinusoidal", "learned"):
+    if config.positions == "relative" and half.embed.adds_positions:
+        yield "relative positions on top of absolute ones"
+    elif config.positions not in ("sinusoidal", "learned", "relative", "rotary"):
         yield f"{config.positions} positions"
-    if config.qk_norm:
-        yield "QK-norm"
     if config.ode != "none":
         yield "Runge-Kutta steps"
-    if config.norm_type != "ln":
+    if config.norm_type not in ("ln", "rms"):
         yield f"the {config.norm_type} norm"
     if "x" in letters and config.light_cross_attention:
         yield "light cross-attention"
@@ -87,9 +90,7 @@ def check_exportable(model: nn.Module) -> None:
         raise UserError("this is a language model, and only translation models export; use it with fairseq")
     found = dict.fromkeys(part for side in _LAYERS for part in _obstacles(getattr(model, side), side))
     if found:
-        raise UserError(
-            f"CTranslate2 has no equivalent of {', '.join(found)}; decode with `fairseq-ext translate` instead"
-        )
+        raise UserError(f"CTranslate2 has no equivalent of {', '.join(found)}; use --format onnx")
 
 
 class _Copier:
@@ -105,7 +106,23 @@ class _Copier:
         return (tensor.detach() * factor).numpy()
 
     def norm(self, spec: Any, norm: Any, factor: float = 1.0) -> None:
-        spec.gamma, spec.beta = self.array(norm.weight, factor), self.array(norm.bias, factor)
+        spec.gamma = self.array(norm.weight, factor)
+        if isinstance(norm, nn.LayerNorm):
+            spec.beta = self.array(norm.bias, factor)
+
+    def attention(self, spec: Any, branch: Any) -> None:
+        """An RMS norm gives the root of c times a unit vector. Larger inputs make its epsilon count for nothing."""
+        if isinstance(positions := getattr(branch, "positions", None), Relative):
+            spec.relative_position_keys = self.array(positions.table)
+            spec.relative_position_values = np.zeros_like(spec.relative_position_keys)
+        if branch.qk_norm is not None:
+            width = branch.inner_dim // branch.heads
+            spec.q_norm.gamma = self.array(branch.qk_norm.gain, width**-0.5).repeat(width)
+            spec.k_norm.gamma = np.ones(width, np.float32)
+            for linear in spec.linear[:-1]:  # queries and keys come first
+                rows = (2 if len(spec.linear) == 2 else 1) * branch.inner_dim
+                linear.weight[:rows] *= _QK_BOOST
+                linear.bias[:rows] *= _QK_BOOST
 
     def sublayer(self, layer_spec: Any, sublayer: Any, output_factor: float) -> None:
         place, names = _SUBLAYERS[sublayer.letter]
@@ -118,6 +135,8 @@ class _Copier:
             before = 1 / sublayer.residual_scale if name == names[0] else 1.0
             target.weight = self.array(linear.weight, before * after)
             target.bias = self.array(linear.bias, after)
+        if sublayer.letter != "f":
+            self.attention(spec, sublayer.branch)
 
     def embedding(self, spec: Any, embed: Any, factor: float) -> None:
         if embed.config.layernorm_embedding:
@@ -129,7 +148,8 @@ class _Copier:
         spec.scale_embeddings = root * factor
         positions = embed.sinusoids if embed.positions is None else embed.positions.weight
         factor = factor if embed.adds_positions else 0.0
-        spec.position_encodings.encodings = self.array(positions, factor)[FIRST_POSITION:]
+        if hasattr(spec, "position_encodings"):
+            spec.position_encodings.encodings = self.array(positions, factor)[FIRST_POSITION:]
 
     def side(self, spec_class: Any, half: Any) -> Any:
         """DeepNorm's LN(a x + G(x)) is LN(z + G(z / a)) with z = a x. So whatever feeds a sublayer is
@@ -139,6 +159,12 @@ class _Copier:
         stack, config = half.stack, half.stack.config
         sublayers = [sublayer for layer in stack.layers for sublayer in layer]
         size = len(_LAYERS[config.side])
+        newer = {  # older releases lack some of these keywords
+            "rms_norm": config.norm_type == "rms",
+            "relative_position": config.positions == "relative",
+            "rotary_dim": config.positions == "rotary" and config.embed_dim // config.attention_heads,
+            "qk_norm": config.qk_norm,
+        }
         spec = spec_class(
             len(sublayers) // size,
             config.attention_heads,
@@ -146,12 +172,13 @@ class _Copier:
             no_final_norm=not config.final_norm,
             activation=self.specs.Activation[_ACTIVATIONS[config.activation_fn]],
             layernorm_embedding=half.embed.config.layernorm_embedding,
+            **{name: value for name, value in newer.items() if value},
         )
         factors = [sublayer.residual_scale for sublayer in sublayers] + [1.0]
         self.embedding(spec, half.embed, factors[0])
         for index, sublayer in enumerate(sublayers):
             self.sublayer(spec.layer[index // size], sublayer, factors[index + 1])
-        if isinstance(stack.norm, nn.LayerNorm):
+        if not isinstance(stack.norm, nn.Identity):
             self.norm(spec.layer_norm, stack.norm)
         return spec
 
@@ -164,9 +191,7 @@ def _save(model: Any, vocabularies: Sequence[list[str]], folder: Path, quantizat
     )
     spec.decoder.projection.weight = copier.array(model.decoder.output_projection.weight)
     if left := [name for name, parameter in model.named_parameters() if id(parameter) not in copier.carried]:
-        raise UserError(
-            f"CTranslate2 has no place for the weights {left[0]}; decode with `fairseq-ext translate` instead"
-        )
+        raise UserError(f"CTranslate2 has no place for the weights {left[0]}; use --format onnx")
     spec.register_source_vocabulary(vocabularies[0])
     spec.register_target_vocabulary(vocabularies[1])
     spec.config.add_source_eos = True
@@ -263,5 +288,19 @@ def write_text_processing(source: Codec, target: Codec, folder: Path) -> None:
             "lowercase": codec.lowercase,
             "subwords": codec.subwords,
             "model": name,
+            **({"whole": codec.whole} if codec.whole else {}),
         }
     write_json(folder / "text.json", steps)
+
+
+def write_vmap(shortlist: Shortlist, source: Sequence[str], target: Sequence[str], folder: Path) -> None:
+    """What CTranslate2 reads under `use_vmap`. It pools the words of a batch."""
+    words = np.array([*SPECIALS, *target], object)
+    rows = [
+        ("", np.flatnonzero(shortlist.always)),
+        *zip(source, shortlist.translations[FIRST_ID:], strict=True),
+    ]
+    lines = (
+        f"{key}\t{' '.join(words[ids[ids >= FIRST_ID]])}\n" for key, ids in rows if ids.max() >= FIRST_ID
+    )
+    write_text(folder / "vmap.txt", "".join(lines))

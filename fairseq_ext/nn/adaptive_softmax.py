@@ -96,10 +96,15 @@ class AdaptiveSoftmax(nn.Module):
         """[B, T, d] -> [B, T, V]. Given `target` [B, T], only the head and each target's band are filled in."""
         x, words = features.flatten(0, -2), self.cutoff[0]
         head = self.head(x).log_softmax(-1)
+        if target is None:
+            tails = (
+                tail(x).log_softmax(-1) + head[:, words + index, None] for index, tail in enumerate(self.tail)
+            )
+            return torch.cat([head[:, :words], *tails], dim=1).view(*features.shape[:-1], -1)
         log_probs = head.new_full((len(x), self.cutoff[-1]), -math.inf)
         log_probs[:, :words] = head[:, :words]
-        bands = None if target is None else self._bands(target.flatten())
+        bands = self._bands(target.flatten())
         for index, ((start, end), tail) in enumerate(zip(pairwise(self.cutoff), self.tail, strict=True)):
-            rows = slice(None) if bands is None else (bands == index + 1).nonzero()[:, 0]
+            rows = (bands == index + 1).nonzero()[:, 0]
             log_probs[rows, start:end] = tail(x[rows]).log_softmax(-1) + head[rows, words + index, None]
         return log_probs.view(*features.shape[:-1], -1)

@@ -34,7 +34,9 @@ def attention_weights(q: Tensor, k: Tensor, bias: Tensor | None, causal: bool) -
 def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, causal: bool, dropout: Dropout) -> Tensor:
     """[B, heads, T, c] and twice [B, heads, S, c] -> [B, T, heads * c]. `causal` excludes a bias."""
     # torch's fused CPU kernel has no dropout, and loses to two batched products on short inputs.
-    if dropout.draws_own_mask(q) or (q.is_cpu and q.size(2) <= SHORT_QUERY):
+    if dropout.draws_own_mask(q) or (
+        q.is_cpu and not torch.compiler.is_compiling() and q.size(2) <= SHORT_QUERY
+    ):
         weights = dropout(attention_weights(q, k, bias, causal))
         heads = torch.bmm(weights.flatten(0, 1), v.flatten(0, 1)).view(q.shape)
     else:
@@ -68,12 +70,16 @@ class SelfAttention(Branch):
         self.qk_norm = qk_norm
         self.changes_qk = qk_norm is not None or positions.rotate is not Positions.rotate
 
+    def changed_qk(self, qk: Tensor, cache: Cache | None) -> Tensor:
+        """Queries and keys [B, T, 2, heads, c], normalised and rotated."""
+        return self.positions.rotate(qk if self.qk_norm is None else self.qk_norm(qk), cache)
+
     def _project(self, x: Tensor, cache: Cache | None) -> tuple[Tensor, ...]:
         """[B, T, d] -> queries [B, heads, T, c], and keys and values [B, heads, keys, c]"""
         qkv = self.qkv(x).unflatten(-1, (3, self.heads, -1))  # [B, T, 3, heads, c]
         if self.changes_qk:
             qk, v = qkv.split((2, 1), dim=2)
-            qk = self.positions.rotate(qk if self.qk_norm is None else self.qk_norm(qk), cache)
+            qk = self.changed_qk(qk, cache)
             if cache is None:
                 return tuple(part.transpose(1, 2) for part in (*qk.unbind(2), v.squeeze(2)))
             qkv = torch.cat([qk, v], dim=2)

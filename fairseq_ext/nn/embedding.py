@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -54,6 +55,15 @@ class AdaptiveTable(nn.Module):
 
     def forward(self, tokens: Tensor, scale_bands: bool = False) -> Tensor:
         """[B, T] -> [B, T, dim]. With `scale_bands`, each band is multiplied by the root of its own width."""
+        if not self.training:  # every token goes through every band, so that no shape depends on the tokens
+            total = None
+            for (start, end), table, projection in zip(
+                self.bands, self.tables, self.projections, strict=True
+            ):
+                rows = table((tokens - start).clamp(0, end - start - 1))
+                own = projection(rows * math.sqrt(rows.size(2)) if scale_bands else rows)
+                total = own if total is None else torch.where((tokens >= start)[..., None], own, total)
+            return cast(Tensor, total)
         flat = tokens.flatten()
         places, values = [], []
         for (start, end), table, projection in zip(self.bands, self.tables, self.projections, strict=True):

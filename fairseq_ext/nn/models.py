@@ -28,10 +28,12 @@ class Encoder(nn.Module):
         self.embed = embed
         self.stack = stack
 
-    def encode(self, tokens: Tensor, cutoff: Tensor | None = None) -> Memory:
-        """[B, S], padded on either side"""
+    def encode(self, tokens: Tensor, cutoff: Tensor | None = None, padded: bool | None = None) -> Memory:
+        """[B, S], padded on either side. A caller that knows whether it is `padded` spares a wait for the GPU."""
         pads = tokens == PAD
-        padding = pads if pads.any() else None  # attention is faster without a mask
+        padding = (
+            pads if (pads.any() if padded is None else padded) else None
+        )  # attention is faster without a mask
         x = self.stack(self.embed(tokens, cutoff=cutoff), padding)
         return Memory(list(x.unbind()) if x.dim() == 4 else [x], padding)
 

@@ -8,6 +8,7 @@ from fairseq import search
 from fairseq.sequence_generator import SequenceGenerator
 
 from fairseq_ext.decoding import SearchConfig, quantize_
+from fairseq_ext.decoding.beam import search_beams
 from fairseq_ext.decoding.engine import TorchEngine
 from fairseq_ext.plugin.models import DeepTransformer
 from fairseq_ext.utils.defaults import PAD, length_limit
@@ -68,11 +69,13 @@ class FastGenerator:
             length_penalty=plain.len_penalty if plain.normalize_scores else 0.0,
             unknown_penalty=plain.unk_penalty,
             eos=plain.eos,
+            temperature=plain.temperature,
             limits=[
                 max(length_limit(each, plain.max_len_a, plain.max_len_b), plain.min_len) for each in lengths
             ],
         )
-        found = TorchEngine(plain.model.models, plain.temperature, self.cuda_graphs).search(source, config)
+        decoder = TorchEngine(plain.model.models, source.device, self.cuda_graphs).decoder(source, config)
+        found = search_beams(decoder, len(source), config)
         nothing = torch.empty(0)
         return [
             [

@@ -1,21 +1,60 @@
-"""The translator for any checkpoint: stock architectures run in fairseq's own models and search."""
+"""The translator for any checkpoint: stock architectures run in fairseq's own models, under our searches."""
 
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fairseq.sequence_generator import SequenceGenerator
+import torch
+from fairseq.sequence_generator import EnsembleModel
 from torch import Tensor
 
 from fairseq_ext.checkpoints import store
 from fairseq_ext.decoding import SearchConfig, translator
-from fairseq_ext.decoding.translator import Piece
+from fairseq_ext.decoding.engine import TorchEngine
+from fairseq_ext.decoding.steps import Steps
 from fairseq_ext.plugin.generator import INT8_NEEDS
 from fairseq_ext.plugin.loading import dictionary_of, load_model
 from fairseq_ext.plugin.models import DeepModel
 from fairseq_ext.utils.defaults import PAD
 from fairseq_ext.utils.errors import UserError
+
+
+class _StockSteps:
+    """fairseq's incremental decoding, which has a row for each hypothesis."""
+
+    def __init__(self, models: Sequence[Any], source: Tensor, temperature: float) -> None:
+        self.ensemble, self.temperature = EnsembleModel(models), temperature
+        self.memory = self.ensemble.forward_encoder(
+            {"src_tokens": source, "src_lengths": (source != PAD).sum(1)}
+        )
+        self.states: list[dict[str, Any]] = [{} for _ in models]
+        self.paths = source.new_zeros(len(source), 1, 0)  # [B, W, length]
+
+    def __call__(self, tokens: Tensor) -> Tensor:
+        self.paths = torch.cat([self.paths, tokens[..., None]], dim=2)
+        log_probs, _ = self.ensemble.forward_decoder(
+            self.paths.flatten(0, 1), self.memory, self.states, self.temperature
+        )
+        return log_probs.float().unflatten(0, tokens.shape)
+
+    def regroup(self, sentences: Tensor | None, parents: Tensor) -> None:
+        rows = (torch.arange(len(parents), device=parents.device) if sentences is None else sentences)[
+            :, None
+        ]
+        order = (rows * self.paths.size(1) + parents).flatten()
+        self.ensemble.reorder_incremental_state(self.states, order)
+        self.memory = self.ensemble.reorder_encoder_out(self.memory, order)
+        self.paths = self.paths[rows, parents]
+
+
+class _StockEngine(TorchEngine):
+    def steps(self, source: Tensor, config: SearchConfig) -> Steps:
+        return _StockSteps(self.models, source, config.temperature)
+
+    def forced(self, model: Any, source: Tensor, previous: Tensor) -> Tensor:
+        return model.get_normalized_probs(
+            model(source, (source != PAD).sum(1), previous), log_probs=True
+        ).float()
 
 
 class Translator(translator.Translator):
@@ -25,20 +64,6 @@ class Translator(translator.Translator):
         self.dictionaries = [dictionary_of(codec.symbols) for codec in (self.source, self.target)]
         return load_model(state, path, self.dictionaries)
 
-    def _search(self, source: Tensor, config: SearchConfig) -> list[list[int]]:
-        if isinstance(self.model, DeepModel):
-            return super()._search(source, config)
-        generator = SequenceGenerator(
-            [self.model],
-            self.dictionaries[1],
-            beam_size=config.beam,
-            max_len_b=config.max_length,
-            len_penalty=config.length_penalty,
-        )
-        sample = {"net_input": {"src_tokens": source, "src_lengths": (source != PAD).sum(1)}}
-        return [best["tokens"].tolist() for best, *_ in generator.generate([self.model], sample)]
-
-    def _batches(self, pieces: list[Piece], max_tokens: int) -> Iterator[list[Piece]]:
-        """fairseq's search has one length limit for a batch, so its batches hold one length."""
-        for _, alike in groupby(pieces, key=len):
-            yield from super()._batches(list(alike), max_tokens)
+    def _engine(self, models: Sequence[Any]) -> TorchEngine:
+        ours = all(isinstance(model, DeepModel) for model in models)
+        return (TorchEngine if ours else _StockEngine)(models, self.device)

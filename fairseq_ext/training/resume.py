@@ -24,7 +24,7 @@ _NO_EFFECT = {
         "int8",
         "cuda_graphs",
         "max_len_by_sentence",
-        "eval_bleu_print_samples",
+        *("eval_bleu", "eval_bleu_args", "eval_bleu_print_samples"),
         "batch_size",
         "batch_size_valid",
     ),

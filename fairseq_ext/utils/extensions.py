@@ -13,6 +13,7 @@ from fairseq_ext.utils.errors import UserError
 logger = logging.getLogger(__name__)
 GROUP = "fairseq_ext"
 _loaded: set[str] = set()  # an extension that imports fairseq comes back here while it loads
+_user_dirs: dict[Path, None] = {}
 
 
 @functools.cache
@@ -47,6 +48,11 @@ def _warn_of_copy(package: Path) -> None:
         logger.warning("using the installed %s, not %s; set PYTHONPATH to use that copy", loaded, package)
 
 
+def user_dirs() -> list[Path]:
+    """Those loaded so far, for a spawned process to load too."""
+    return list(_user_dirs)
+
+
 def load_user_dir(user_dir: str | os.PathLike[str]) -> None:
     """Import a package by its folder, under the name that fairseq's --user-dir gives it."""
     folder = Path(os.path.abspath(user_dir))  # noqa: PTH100  # as in fairseq, a link keeps its own name
@@ -63,3 +69,4 @@ def load_user_dir(user_dir: str | os.PathLike[str]) -> None:
         raise UserError(
             f"another module named {folder.name} is loaded, so --user-dir {user_dir} cannot be; rename it"
         )
+    _user_dirs[folder] = None

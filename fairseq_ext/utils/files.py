@@ -4,8 +4,9 @@ import errno
 import json
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from fairseq_ext.utils.errors import UserError
@@ -64,6 +65,19 @@ def whole_folder(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with whole_file(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_lines(path: Path | None, batches: Iterable[Iterable[str]]) -> None:
+    """To a file that appears whole; or without one to standard output, a batch as soon as it is there."""
+    with ExitStack() as stack:
+        stream = (
+            stack.enter_context(stack.enter_context(whole_file(path)).open("wb"))
+            if path
+            else sys.stdout.buffer
+        )
+        for lines in batches:
+            stream.write("".join(line + "\n" for line in lines).encode())
+            stream.flush()
 
 
 def write_json(path: Path, value: object) -> None:

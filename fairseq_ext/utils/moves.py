@@ -96,7 +96,10 @@ NAMES: dict[str, dict[str, str]] = {
     },
     "config.resolve": {"DECODER_ONLY": "nn.models.DECODER_ONLY"},
     "plugin.bert.model": {name: f"nn.masked_lm.{name}" for name in ("HEAD_DROPOUT", "RTD", "SENTENCE_HEAD")},
-    "plugin.translator": {name: f"decoding.translator.{name}" for name in ("LONGEST_PIECE", "PRECISIONS")},
+    "plugin.translator": {
+        "LONGEST_PIECE": "decoding.pieces.LONGEST_PIECE",
+        "PRECISIONS": "decoding.translator.PRECISIONS",
+    },
     "workflows.run.translation": {"AVERAGED_SHARE": "workflows.run.training.AVERAGED_SHARE"},
     "workflows.run.plan": {
         name: f"config.recipes.{name}"
@@ -109,6 +112,11 @@ NAMES: dict[str, dict[str, str]] = {
     },
     "corpus.cleaning": {"base_language": "corpus.languages.without_region"},
     "corpus.tokenizers": {"tokenizer_for": "corpus.tokenizers.word_tokenizer"},
+    "decoding.beam": {
+        "UNKNOWN": "utils.defaults.UNK",
+        "beam_search": "decoding.torch_decoder.beam_search",
+        "best_candidates": "decoding.torch_decoder.best_candidates",
+    },
     "inspection.sources": {
         "LARGEST_VOCABULARY": "plugin.inspection.LARGEST_VOCABULARY",
         "of_arch": "plugin.inspection.of_arch",

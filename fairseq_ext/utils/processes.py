@@ -1,6 +1,7 @@
-"""No orphans: a process that trains must not outlive the one that started it."""
+"""A process's threads, and its end with the process that started it."""
 
 import ctypes
+import os
 import signal
 import sys
 
@@ -12,3 +13,10 @@ def end_with_parent() -> None:
     """Have Linux send this process SIGTERM when its parent dies, even of SIGKILL."""
     if _prctl:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+def usable_threads() -> int:
+    """As many as torch would take: OMP_NUM_THREADS, or else this process's cores."""
+    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(asked):
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -2,17 +2,20 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import re
 import zlib
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from fairseq_ext.utils.errors import UserError
 
+T = TypeVar("T")
 MAX_LINE_BYTES = 1_000_000
 OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 
@@ -30,9 +33,9 @@ def one_line(text: str) -> str:
     return _BREAKS.sub(" ", text.rstrip("\r\n").lstrip("\ufeff"))
 
 
-def stream_lines(stream: IO[bytes], name: str) -> Iterator[str]:
+def stream_lines(stream: IO[bytes], name: str, first_number: int = 1) -> Iterator[str]:
     """The lines of an open binary stream; `name` stands in error messages."""
-    for number, raw in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), start=1):
+    for number, raw in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), first_number):
         if number == 1 and not raw.endswith(b"\n") and b"\r" in raw.rstrip(b"\r"):
             raise UserError(f"{name} has CR but no LF, and only LF ends a line; save it with LF line ends")
         if len(raw) > MAX_LINE_BYTES:
@@ -51,9 +54,26 @@ def stream_lines(stream: IO[bytes], name: str) -> Iterator[str]:
             yield one_line(text)
 
 
+def arriving_lines(stream: io.BufferedIOBase, name: str) -> Iterator[list[str]]:
+    """The lines of a pipe or a terminal, in batches of whatever has arrived."""
+    rest, number = b"", 1
+    while len(rest) <= MAX_LINE_BYTES and (block := stream.read1(MAX_LINE_BYTES)):
+        whole, end, rest = (rest + block).rpartition(b"\n")
+        if lines := list(stream_lines(io.BytesIO(whole + end), name, number)):
+            yield lines
+        number += len(lines)
+    if lines := list(stream_lines(io.BytesIO(rest), name, number)):
+        yield lines
+
+
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    stream = iter(items)
+    return iter(lambda: list(islice(stream, size)), [])
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[IO[bytes]]:
-    """`open_binary`, with a missing, unreadable or truncated file reported as the user's to mend."""
+    """`open_binary`, with a missing, unreadable or truncated file reported as the user's mistake."""
     try:
         with open_binary(path) as stream:
             yield stream

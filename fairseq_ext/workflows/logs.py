@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,18 +30,24 @@ def parse(line: str) -> Record | None:
     return Record(*fields[1:]) if len(fields) == 4 and fields[1].isupper() and fields[1].isalpha() else None
 
 
-def _losses(log: Path, prefix: str) -> dict[int, float]:
+def series(log: Path, keys: Sequence[str]) -> dict[str, dict[int, float]]:
+    """For each key, such as `lr` or `valid_bleu`, its values by update."""
+    found: dict[str, dict[int, float]] = {key: {} for key in keys}
     with reading(log) as stream:
-        records = filter(None, (parse(line.decode(errors="replace")) for line in stream))
-        found = [stats for record in records if f"{prefix}loss" in (stats := record.stats)]
-    return {int(stats.get(f"{prefix}num_updates", 0)): float(stats[f"{prefix}loss"]) for stats in found}
+        for record in filter(None, (parse(line.decode(errors="replace")) for line in stream)):
+            stats = record.stats
+            for key in found.keys() & stats.keys():
+                update = stats.get("valid_num_updates" if key.startswith("valid_") else "num_updates", 0)
+                if stats[key] is not None:
+                    found[key][int(update)] = float(stats[key])
+    return found
 
 
 def training_losses(log: Path) -> dict[int, float]:
     """By update: the mean over the --log-interval that ends with it."""
-    return _losses(log, "")
+    return series(log, ["loss"])["loss"]
 
 
 def validation_losses(log: Path) -> dict[int, float]:
     """By update. fairseq-validate states no update, so its loss stands under 0."""
-    return _losses(log, "valid_")
+    return series(log, ["valid_loss"])["valid_loss"]

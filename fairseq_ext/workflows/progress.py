@@ -1,15 +1,18 @@
 """Turns fairseq's output into a progress bar, or without a terminal into a line now and then."""
 
+import contextlib
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from tqdm import tqdm
 
 from fairseq_ext.training.budget import share_spent
+from fairseq_ext.utils.errors import UserError
 from fairseq_ext.workflows import logs
 
-_SECONDS_BETWEEN_LINES = 30
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_DRAWINGS = 30, 60
 
 
 class Progress:
@@ -54,33 +57,48 @@ class DecodingProgress(Progress):
 
 
 class TrainingProgress(Progress):
-    def __init__(self, budget: Any, seconds_before: float) -> None:
+    """`draw` is called now and then, and at the end."""
+
+    def __init__(self, budget: Any, seconds_before: float, draw: Callable[[], None] = lambda: None) -> None:
         super().__init__()
-        self.budget = budget
-        self.seconds_before = seconds_before
-        self.started: float | None = None
-        self.reported = time.monotonic()
+        self.budget, self.seconds_before, self.draw = budget, seconds_before, draw
+        self.first: tuple[float, float] | None = None  # the time and the share done at the first record
+        self.reported = self.drawn = time.monotonic()
         self.validation = ""
         layout = "training {percentage:3.0f}% |{bar}| {elapsed}<{remaining}{postfix}"
         self.bar = tqdm(total=1.0, bar_format=layout, disable=None, leave=False)
 
     def show(self, stats: dict[str, Any]) -> None:
         if "valid_loss" in stats:
-            self.validation = f", validation loss {stats['valid_loss']}"
+            bleu = f", BLEU {stats['valid_bleu']}" if "valid_bleu" in stats else ""
+            self.validation = f", validation loss {stats['valid_loss']}{bleu}"
         if not {"update", "num_updates", "loss"} <= stats.keys():
             return
         now = time.monotonic()
-        self.started = self.started or now
-        seconds = self.seconds_before + now - self.started
+        seconds = self.seconds_before + (now - self.first[0] if self.first else 0)
         done = min(
             share_spent(self.budget, float(stats["num_updates"]), seconds, float(stats["update"])), 1.0
         )
-        summary = f"update {stats['num_updates']}, loss {stats['loss']}{self.validation}"
+        started, done_before = self.first = self.first or (now, done)
+        speed = f", {float(stats['wps']):,.0f} tokens/s" if float(stats.get("wps") or 0) else ""
+        summary = f"update {stats['num_updates']}, loss {stats['loss']}{self.validation}{speed}"
         self.bar.set_postfix_str(summary, refresh=False)
         self.bar.update(done - self.bar.n)
         if self.bar.disable and now - self.reported > _SECONDS_BETWEEN_LINES:
             self.reported = now
+            if done > done_before:
+                summary += (
+                    f", {tqdm.format_interval((1 - done) * (now - started) / (done - done_before))} left"
+                )
             print(f"training {done:.0%}: {summary}", file=sys.stderr)
+        if now - self.drawn > _SECONDS_BETWEEN_DRAWINGS:
+            self._draw()
+
+    def _draw(self) -> None:
+        self.drawn = time.monotonic()
+        with contextlib.suppress(UserError):  # a full disk is reported by the next checkpoint
+            self.draw()
 
     def close(self) -> None:
         self.bar.close()
+        self._draw()

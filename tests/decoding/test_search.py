@@ -8,8 +8,8 @@ from fairseq.sequence_generator import SequenceGenerator
 
 from fairseq_ext.config import presets
 from fairseq_ext.decoding import CachedSteps, GraphedSteps, engine, quantize_
-from fairseq_ext.decoding.beam import best_candidates
 from fairseq_ext.decoding.int8 import Int8Linear
+from fairseq_ext.decoding.torch_decoder import best_candidates
 from fairseq_ext.plugin import generator as adapter
 from tests.helpers import EOS, SMALL, build, perturbed, sentences
 
@@ -85,13 +85,14 @@ def test_an_ensemble_of_different_models():
 @pytest.mark.parametrize("flags", [MIXED, MODELS[-1]])
 @pytest.mark.parametrize("beam", [1, 4])
 def test_the_fixed_shape_step_of_cuda_graphs(flags, beam, monkeypatch):
-    search = engine.beam_search
+    steps = engine.TorchEngine.steps
 
-    def with_fixed_shapes(steps, batch, config, device):
-        assert isinstance(steps, CachedSteps)
-        return search(GraphedSteps(steps.step, steps.dtype, config), batch, config, device)
+    def with_fixed_shapes(self, source, config, *more):
+        plain = steps(self, source, config, *more)
+        assert isinstance(plain, CachedSteps)
+        return GraphedSteps(plain.step, plain.dtype, config)
 
-    monkeypatch.setattr(engine, "beam_search", with_fixed_shapes)
+    monkeypatch.setattr(engine.TorchEngine, "steps", with_fixed_shapes)
     assert_same(*both([model_of(flags)], beam_size=beam))
 
 

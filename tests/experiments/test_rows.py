@@ -91,7 +91,7 @@ def check_dlcl_row(args, row):
     assert args.decoder_embed_dim == 64 * args.decoder_attention_heads == (1024 if size == "big" else 512)
     assert args.adam_betas == ("(0.9,0.997)" if norm == "prenorm" else "(0.9,0.98)")
     assert (args.max_tokens, args.update_freq) == (4096, [2 if depth >= 20 else 1])
-    assert args.save_interval_updates == 0
+    assert (args.save_interval_updates, args.keep_interval_updates, args.eval_bleu) == (1000, 1, True)
     if depth >= 20:
         assert rates(args, 0, 16_000, 64_000) == pytest.approx([1e-7, 2e-3, 1e-3])
 

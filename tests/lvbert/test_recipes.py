@@ -84,10 +84,9 @@ def test_the_translation_study(study, toy_data, tmp_path):
 
 @pytest.mark.slow
 def test_the_masked_study(study, glue_data, fine_tunings, tmp_path):
-    for split in "train", "valid":
-        write(
-            tmp_path / f"wiki.{split}.tokens", " = Title = \n \n" + " <unk> so @-@ so \n".join(sentences(200))
-        )
+    every = sentences(400)
+    for split, lines in ("train", every[:200]), ("valid", every[200:]):
+        write(tmp_path / f"wiki.{split}.tokens", " = Title = \n \n" + " <unk> so @-@ so \n".join(lines))
     _, accuracies = study["masked"](tmp_path, glue_data, tmp_path / "out")
     assert "50.000" in accuracies.splitlines()[4]  # the majority class
     assert ["--from-scratch" in call.args[0] for call in fine_tunings.call_args_list] == [False, True]

@@ -8,8 +8,8 @@ from tests.mistakes.helpers import MODEL, sets_of
 
 
 @pytest.fixture(scope="package")
-def model(toy_data, tmp_path_factory):
-    return train(toy_data, tmp_path_factory.mktemp("model"), f"{MODEL} --max-update 80")
+def model(toy_model):
+    return toy_model
 
 
 @pytest.fixture(scope="package")

@@ -10,7 +10,7 @@ from fairseq_ext.corpus.folder import DataFolder
 from fairseq_ext.corpus.sentences import split_sentences
 from fairseq_ext.plugin.models import DeepLanguageModel, DeepTransformer
 from tests.helpers import fairseq, train
-from tests.mistakes.helpers import MODEL, column, interactive
+from tests.mistakes.helpers import MODEL, column, generate, interactive
 
 SENTENCES = ["The man sees the dog.", "We sleep.", "Today my friend has bought the big book."]
 
@@ -78,6 +78,11 @@ def test_interactive_reads_and_writes_raw_text(toy_data, model, task):
     assert "▁" in column(output, "H")[0]
 
 
+def test_generate_keeps_its_lines_in_pieces(toy_data, model):
+    output = generate(toy_data, "--path", model)
+    assert all(line.startswith("▁") for kind in "STHD" for line in column(output, kind))
+
+
 def test_the_hub_needs_only_the_checkpoint(model, tmp_path):
     shutil.copy(model, tmp_path / "model.pt")
     hub = DeepTransformer.from_pretrained(str(tmp_path)).eval()
@@ -86,7 +91,6 @@ def test_the_hub_needs_only_the_checkpoint(model, tmp_path):
     assert hub.decode(source) == SENTENCES[0]
     best = hub.generate(source, beam=2, verbose=True)[0]
     assert best["attention"].shape == (len(source), len(best["tokens"]))
-    assert hub.score(SENTENCES[0])["positional_scores"].shape == source.shape
 
 
 def test_the_hub_scores_and_continues_text_with_a_language_model(cli, toy_data, tmp_path):

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from fairseq_ext.checkpoints import store
+from fairseq_ext.checkpoints import average, store
 from fairseq_ext.corpus.folder import DataFolder
 from fairseq_ext.utils.errors import UserError
 from tests.helpers import train
@@ -39,9 +39,9 @@ def test_our_commands_refuse_other_data(cli, model, other_data, tmp_path):
 def test_models_of_two_vocabularies_do_not_mix(cli, toy_data, model, other_model, tmp_path):
     with pytest.raises(UserError, match="different vocabularies"):
         generate(toy_data, "--path", f"{model}:{other_model}")
-    assert cli("average", model, other_model, "--output", tmp_path / "mean.pt").refused(
-        "different vocabularies"
-    )
+    with pytest.raises(UserError, match="different vocabularies"):
+        average.average([model, other_model])
+    assert cli("translate", model, other_model).refused("different vocabularies")
 
 
 def test_a_stock_model_under_a_stock_task_is_checked_too(toy_data, other_data, tmp_path):

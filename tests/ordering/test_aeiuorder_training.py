@@ -12,13 +12,12 @@ import pytest
 import torch
 
 from fairseq_ext.checkpoints import store
-from fairseq_ext.corpus.folder import DataFolder
 from fairseq_ext.ordering.aeiuorder import AeiuOrder
 from fairseq_ext.training.reordering import Reordering
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.workflows.commands import script
-from fairseq_ext.workflows.run import translation as pipeline
 from fairseq_ext.workflows.run.request import Request
+from fairseq_ext.workflows.run.training import choose_checkpoints
 from tests.helpers import SMALL, fairseq, train
 from tests.ordering.test_aeiuorder import inverse
 
@@ -139,7 +138,7 @@ def test_fine_tuning_counts_its_own_updates(reordered, toy_data, tmp_path, cli, 
 def test_averages_stay_on_one_side(reordered, toy_data, tmp_path, cli):
     assert cli("average", reordered, "--last", 3, "--output", tmp_path / "a.pt").refused("two sides")
     request = Request(data=toy_data, out=reordered.parent, average_last=4)
-    assert [saved.updates for saved in pipeline._average(request, DataFolder(toy_data), 4)] == [3, 4]
+    assert [saved.updates for saved in choose_checkpoints(request, 4)] == [3, 4]
 
 
 def test_a_language_model(toy_data, tmp_path):

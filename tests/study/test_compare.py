@@ -25,6 +25,7 @@ flags = --dropout 0.1
 [ruined]
 arch = deep_transformer_tiny
 rates = 0.3
+against = base good
 """
 
 
@@ -86,7 +87,8 @@ def test_a_study_chooses_on_validation_resumes_and_reports(compare, started, toy
     means = [sum(run["bleu"] for run in system["runs"]) / 2 for system in (good, base)]
     assert good["paired"]["bleu"]["difference"] == pytest.approx(means[0] - means[1])
     assert good["paired"]["bleu"]["verdict"] == good["paired"]["chrf"]["verdict"] == "better"
-    assert ruined["paired"] is None
+    assert (ruined["paired"], ruined["also_paired"]) == (None, {"good": None})
+    assert done.out.count("| good ") == 3  # its own two rows, and one as a baseline
     assert done.out == (tmp_path / "out" / "table.md").read_text(encoding="utf-8")
     for words in "ruined (2 diverged)", f"**+{means[0] - means[1]:.1f} (0.001, ", "**4.00**":
         assert words in done.out

@@ -98,3 +98,10 @@ def test_other_refusals(compare, toy_data, tmp_path):
     assert compare(toy_data, out, "--", "--seed", 4).refused("drop --seed")
     assert compare(toy_data, out, "--", "--valid-subset=test").refused("drop --valid-subset")
     assert compare(tmp_path, out).refused("fairseq-ext prepare")
+
+
+def test_a_system_may_stand_against_several(study, tmp_path):
+    systems = read(study, tmp_path / "s.ini", LISTED + "against = other, base\n")
+    assert (systems["shuffled"].against, systems["shuffled"].also_against) == ("other", ("base",))
+    with pytest.raises(ValueError, match="against = none"):
+        read(study, tmp_path / "s.ini", LISTED + "against = other none\n")

@@ -190,7 +190,7 @@ def test_changed_data_of_a_language_model_is_named(lm_data, tmp_path, warned):
     [("--encoder-layers 3", "--encoder-layers was 2 and is now 3"), ("--optimizer sgd", "sgd")],
 )
 def test_a_resume_that_cannot_work_is_refused(toy_data, finished, change, named):
-    with pytest.raises(UserError, match=f"cannot resume from .*{named}"):
+    with pytest.raises(UserError, match=f"checkpoint_last.pt: .*{named}"):
         train(toy_data, finished, f"{RUN} {change}")
 
 
@@ -238,7 +238,7 @@ def test_a_file_cut_at_any_length_is_refused(unbroken, tmp_path):
     for whole in path.read_bytes(), (unbroken / "checkpoint_last.pt").read_bytes():
         for length in 0, 1, 3, 20, 200, 5000, len(whole) // 2, len(whole) - 1:
             path.write_bytes(whole[:length])
-            with pytest.raises(UserError, match="is truncated"):
+            with pytest.raises(UserError, match="is truncated" if length else "is empty"):
                 store.load(path)
 
 

@@ -45,7 +45,10 @@ FAMILIES = {
     "stock": f"--arch transformer --encoder-layers 3 {BOTH}",
     "lm": f"--arch sandwich_transformer_lm_tiny --decoder-layers 3 {LM} --num-workers 1",
 }
-BACKENDS = ("pytorch_ddp", "legacy_ddp")
+# torch's is the stricter one, as it waits for every gradient.
+BACKENDS = {
+    name: ["pytorch_ddp"] + ["legacy_ddp"] * (name in ("dlcl", "grown", "stock", "lm")) for name in FAMILIES
+}
 # With its usual epsilon Adam blows the rounding error of a gradient that should be zero up to a whole step.
 COMMON = "--cpu --dropout 0.1 --adam-eps 1e-4 --max-update 5"
 PLAIN = f"{MODEL} --adam-eps 1e-4 --max-tokens 400 --max-update 9 --save-interval-updates 2"
@@ -72,7 +75,7 @@ def runs(toy_data, lm_data, tmp_path_factory):
             f"{COMMON} {flags} --ddp-backend {backend}",
         )
         for name, flags in FAMILIES.items()
-        for backend in BACKENDS
+        for backend in BACKENDS[name]
     ]
     jobs = [(data, name, f"{flags} --update-freq 2") for data, name, flags in jobs]
     jobs += [(toy_data, "1-then-2", PLAIN), (toy_data, "plain", PLAIN), (toy_data, "bleu", f"{BLEU} --bf16")]
@@ -102,7 +105,7 @@ def test_two_ranks(runs, alone, toy_data, lm_data, tmp_path, caplog, warned):
         assert batches % 2 and state["extra_state"]["train_iterator"]["epoch"] > 1, (
             "no uneven end of an epoch"
         )
-        for backend in BACKENDS:
+        for backend in BACKENDS[name]:
             assert store.record(last(runs / f"{name}-{backend}"))["training"]["layout"] == (2, batches)
             assert_follows(runs / f"{name}-{backend}", tmp_path / name)
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.connections.base import Connection, Reader
-from fairseq_ext.nn.connections.history import PlainHistory, ScalarHistory
+from fairseq_ext.nn.connections.history import PlainHistory, ScalarHistory, TracedHistory
 from fairseq_ext.nn.connections.ode import OdeConnection
 from fairseq_ext.nn.dropout import Dropout
 from fairseq_ext.nn.norms import build_norm
@@ -73,10 +73,13 @@ class Dlcl(OdeConnection):
 
     def begin(self) -> Reader:
         weights = self._weights()
-        scalar = weights.size(2) == 1
-        history = (
-            ScalarHistory(weights[..., 0], self.window) if scalar else PlainHistory(weights, self.window)
-        )
+        history: PlainHistory | ScalarHistory | TracedHistory
+        if weights.size(2) > 1:
+            history = PlainHistory(weights, self.window)
+        elif torch.compiler.is_compiling() and not self.training:
+            history = TracedHistory(weights[..., 0])
+        else:
+            history = ScalarHistory(weights[..., 0], self.window)
         layers = itertools.count()
 
         def read(y: Tensor) -> Tensor:

@@ -25,6 +25,31 @@ class PlainHistory:
         return total.flatten(-2)
 
 
+class TracedHistory:
+    """For scalar weights [L + 1, L + 1] in an exported graph, which cannot write into a buffer."""
+
+    BLOCK = 4  # entries are joined in blocks, each of which then takes one product a row
+
+    def __init__(self, weights: Tensor) -> None:
+        self.weights = weights
+        self.blocks: list[Tensor] = []  # [BLOCK, B * T * d]
+        self.rest: list[Tensor] = []  # [B, T, d]
+
+    def push(self, entry: Tensor) -> Tensor:
+        """Append h_l [B, T, d] and return x_l."""
+        row = self.weights[len(self.blocks) * self.BLOCK + len(self.rest)]
+        self.rest.append(entry)
+        if len(self.rest) == self.BLOCK and len(self.weights) > 2 * self.BLOCK:
+            self.blocks, self.rest = [*self.blocks, torch.stack(self.rest).flatten(1)], []
+        first = len(self.blocks) * self.BLOCK
+        terms = [weight * each for weight, each in zip(row[first:], self.rest, strict=False)]
+        terms += [
+            (part @ block).view(entry.shape)
+            for part, block in zip(row[None].split(self.BLOCK, 1), self.blocks, strict=False)
+        ]
+        return sum(terms[1:], terms[0])
+
+
 class _Buffers:
     """Apart from the history, so that the autograd graph and the weights do not refer to each other."""
 

@@ -11,7 +11,7 @@ from fairseq import tasks, utils
 from omegaconf import OmegaConf
 
 from fairseq_ext.checkpoints import store, vocabulary
-from fairseq_ext.corpus.dictionary import PAD, SPECIALS, read_dictionary
+from fairseq_ext.corpus.dictionary import PAD
 from fairseq_ext.utils.errors import UserError
 
 TOKENS_PER_BATCH = 2048
@@ -24,11 +24,12 @@ class Fitness(NamedTuple):
 
 def _open_task(state: store.Checkpoint, data: Path, masked: bool, name: object) -> Any:
     """The task that the checkpoint was trained with, on this folder."""
-    if masked:
-        vocabulary.require_symbols(state, name, [[*SPECIALS, *read_dictionary(data / "dict.txt")]], data)
-    else:
+    if not masked:
         vocabulary.require_folder(state, name, vocabulary.data_folder(state, data))
-    return tasks.setup_task(OmegaConf.create(store.options(state, "task") | {"data": str(data)}))
+    task = tasks.setup_task(OmegaConf.create(store.options(state, "task") | {"data": str(data)}))
+    if masked:  # the task has added its mask symbol
+        vocabulary.require_symbols(state, name, [task.source_dictionary.symbols], data)
+    return task
 
 
 class HeldOut:

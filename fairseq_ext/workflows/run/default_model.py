@@ -41,7 +41,7 @@ MOST_EPOCHS, FEWEST_UPDATES = 60, 1000  # likewise
 DROPOUT_FROM_EPOCHS = ((40, 0.3), (15, 0.2), (4, 0.1), (0, 0.0))
 
 
-def _asked(request: Request) -> Namespace:
+def early_flags(request: Request) -> Namespace:
     """The few flags after `--` that matter here. The others cannot be parsed before there is an --arch."""
     parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for name in "--continue-once", "--finetune-from-model":
@@ -116,7 +116,7 @@ def _as_it_began(request: Request) -> Request | None:
 def with_default_model(request: Request) -> Request:
     """Weights to start from bring their own architecture."""
     check_paths(request)
-    asked = _asked(request)
+    asked = early_flags(request)
     if start := starting_checkpoint(asked):
         return replace(request, arch=store.options(store.load(start), "model").get("arch", Request.arch))
     if (request.data / "dict.txt").is_file():

@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 MAX_TOKENS = 4096  # in one batch on one device, unless --max-tokens says otherwise
 SHORTEST_BATCH = 64
 KEPT_CHECKPOINTS = 5
+GENTLE_RATE = 0.25  # of the preset's, in fine-tuning
 
 
 _FOREIGN_FLAGS = {
@@ -130,10 +131,15 @@ def add_saving(flags: Flags, request: Request) -> None:
     flags.default("--save-interval-updates", 1000)
     if request.average_best and "--disable-validation" in flags.names:
         raise UserError("--average-best contradicts --disable-validation; drop one")
-    if (request.average_best or 0) > 1:
+    if request.average_epochs:  # the others serve only to resume
+        if "--no-epoch-checkpoints" in flags.names:
+            raise UserError("--average-epochs contradicts --no-epoch-checkpoints; drop one")
+        flags.default("--keep-interval-updates", 1)
+    if request.average_best and (request.average_best > 1 or request.average_epochs):
         return  # any checkpoint may turn out to be among the best
     for name in "--keep-interval-updates", "--keep-last-epochs":
-        flags.default(name, max(request.average_last or 0, KEPT_CHECKPOINTS))
+        if name not in flags.added:
+            flags.default(name, max(request.average_last or 0, KEPT_CHECKPOINTS))
 
 
 def schedule_of(args: Any) -> Schedule:
@@ -195,6 +201,8 @@ def training_flags(request: Request, data: DataFolder, ranks: int, gpu: bool) ->
     if picks := request.picks:
         flags.default("--dropout", picks.dropout)
         schedule = replace(schedule, tokens_per_update=picks.tokens_per_update, updates=picks.updates)
+        if picks.gentle:
+            schedule = replace(schedule, lr=round(schedule.lr * GENTLE_RATE, 6), scheduler="wind_down")
     sharing = {"--share-all-embeddings", "--no-share-all-embeddings", "--no-share-decoder-input-output-embed"}
     if (
         schedule.share_embeddings

@@ -29,15 +29,17 @@ from fairseq_ext.workflows.devices import Devices
 from fairseq_ext.workflows.folder import OutputFolder, Settings, wait_for_leader
 from fairseq_ext.workflows.progress import Progress, TrainingProgress
 from fairseq_ext.workflows.run import plan, validation
+from fairseq_ext.workflows.run.curves import draw_curves
 from fairseq_ext.workflows.run.request import Request
 
 logger = logging.getLogger(__name__)
 AVERAGED_SHARE = 0.1  # by default, only checkpoints from this last share of the updates are averaged
 STALE_EMA_SHARE = 0.05
+STARTING_WEIGHTS = "the fingerprint of --from"
 
 
 def check_paths(request: Request) -> None:
-    for path in request.data.absolute(), request.out.absolute():
+    for path in (each.absolute() for each in (request.data, request.out, request.start) if each):
         for mark in os.pathsep, "${":
             if mark in str(path):
                 raise UserError(f"fairseq cannot read a path with {mark!r} in it, as {path} has; rename it")
@@ -67,7 +69,7 @@ class RunFolder(OutputFolder):
         if not (found := [last] if last.exists() else average.files(self.request.checkpoints)):
             return None
         if saved := store.record(store.load(found[0])).get("training"):
-            return saved["settings"]
+            return {STARTING_WEIGHTS: (self.read_record() or {}).get(STARTING_WEIGHTS), **saved["settings"]}
         if (stored := self.read_record()) is None and self.strict:  # a stock language model records nothing
             raise UserError(f"{found[0]} was not trained by fairseq-ext; choose another --out")
         return stored or {}
@@ -84,18 +86,25 @@ class Training:
         dictionaries: Sequence[Dictionary],
         strict: bool = True,
     ) -> None:
+        if request.precision == "tf32":
+            devices = replace(
+                devices, environment=devices.environment | {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1"}
+            )
         self.request, self.devices = request, devices
         self.args = parse_training_flags(flags)
         self.cfg = convert_namespace_to_omegaconf(self.args)
         self._check(dictionaries)
-        self.folder = RunFolder(request, resume.settings_of(self.cfg, devices.ranks), strict)
+        settings = resume.settings_of(self.cfg, devices.ranks)
+        if request.start:
+            settings[STARTING_WEIGHTS] = store.fingerprint(store.load(request.start))
+        self.folder = RunFolder(request, settings, strict)
         self.folder.check()
         self.command = [*devices.launcher, script("fairseq-train"), *flags]
 
     def _check(self, dictionaries: Sequence[Dictionary]) -> None:
         try:
             with torch.device("meta"):  # no weights are allocated
-                model = build_model(self.cfg.model, dictionaries)
+                model = self.model = build_model(self.cfg.model, dictionaries)
         except (ValueError, AssertionError) as error:  # how the stock models refuse their flags
             raise UserError(str(error)) from None
         if start := starting_checkpoint(self.args):
@@ -150,8 +159,11 @@ class Training:
             seconds = (
                 float(store.load(last)["extra_state"]["previous_training_time"]) if last.exists() else 0.0
             )
-            progress = TrainingProgress(self.cfg.optimization, seconds)
-            execute(self.command, self.request.out / "train.log", progress, self.devices.environment, lock)
+            log = self.request.out / "train.log"
+            progress = TrainingProgress(
+                self.cfg.optimization, seconds, lambda: draw_curves(log, self.request.out / "curves.png")
+            )
+            execute(self.command, log, progress, self.devices.environment, lock)
             self.folder.clear_results()
             yield lock
 
@@ -163,6 +175,9 @@ def choose_checkpoints(request: Request, updates: int) -> list[average.Saved]:
     found = [
         each for each in found if (each.reorderings, each.depths) == (found[-1].reorderings, found[-1].depths)
     ]
+    if request.average_epochs:  # and the last one, since a budget may end within an epoch
+        ends = {store.updates(store.load(path)) for path in request.checkpoints.glob("checkpoint[0-9]*.pt")}
+        found = [saved for saved in found if saved.updates in ends or saved is found[-1]]
     count = request.average_best or request.average_last
     if count is None:
         found = [saved for saved in found if saved.updates >= (1 - AVERAGED_SHARE) * updates]

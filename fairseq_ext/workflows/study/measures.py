@@ -129,6 +129,10 @@ def measure(entries: dict[str, Entry], data: DataFolder, budget: Budget) -> dict
     for name, found in systems.items():
         against = found["against"]
         found["paired"] = _paired(entries[name], entries[against], data, systems) if against else None
+        others = entries[name].seeds[0].system.also_against
+        found["also_paired"] = {
+            other: _paired(entries[name], entries[other], data, systems) for other in others
+        }
     return {"budget": asdict(budget), "systems": systems}
 
 

@@ -34,6 +34,7 @@ class System:
     rates: tuple[float, ...]
     tuned: str  # the system whose validation loss chooses the rate: itself, or the one that it is like
     against: str | None
+    also_against: tuple[str, ...] = ()
 
 
 def check_flags(flags: tuple[str, ...], where: str) -> None:
@@ -48,9 +49,10 @@ def _system(section: configparser.SectionProxy, above: dict[str, System], where:
         raise UserError(f"{where}: name a system with up to 64 small letters, digits, _ . and -")
     if unknown := sorted(section.keys() - set(KEYS)):
         raise UserError(f"{where}: there is no key {unknown[0]!r}; the keys are {', '.join(KEYS)}")
-    for key in "like", "against":
-        if key in section and section[key] not in above:
-            raise UserError(f"{where}: {key} = {section[key]} is not a system above it; name one")
+    baselines = list(dict.fromkeys(section.get("against", "").replace(",", " ").split()))
+    for key, named in ("like", [section.get("like", "")]), ("against", baselines or [""]):
+        if key in section and (absent := [each for each in named if each not in above]):
+            raise UserError(f"{where}: {key} = {absent[0]} is not a system above it; name one")
     try:
         flags = tuple(shlex.split(section.get("flags", "")))
         rates = tuple(dict.fromkeys(map(float, section.get("rates", "").split())))
@@ -60,11 +62,13 @@ def _system(section: configparser.SectionProxy, above: dict[str, System], where:
     if like := above.get(section.get("like", "")):
         if rates:
             raise UserError(f"{where}: it takes the rate of {like.name}; drop rates or like")
-        arch, against = section.get("arch", like.arch), section.get("against", like.name)
-        return System(name, arch, like.flags + flags, like.rates, like.tuned, against)
+        arch, (against, *others) = section.get("arch", like.arch), baselines or [like.name]
+        return System(name, arch, like.flags + flags, like.rates, like.tuned, against, tuple(others))
     if not section.get("arch") or not rates or not all(0 < rate < math.inf for rate in rates):
         raise UserError(f"{where}: give an arch and rates above 0, or like")
-    return System(name, section["arch"], flags, rates, name, section.get("against", next(iter(above), None)))
+    return System(
+        name, section["arch"], flags, rates, name, next(iter(baselines or above), None), tuple(baselines[1:])
+    )
 
 
 def read_systems(path: Path) -> dict[str, System]:
@@ -93,5 +97,5 @@ def choose(systems: dict[str, System], names: list[str]) -> dict[str, System]:
     wanted: set[str | None] = set(names)
     for system in reversed(systems.values()):
         if system.name in wanted:
-            wanted |= {system.tuned, system.against}
+            wanted |= {system.tuned, system.against, *system.also_against}
     return {name: system for name, system in systems.items() if name in wanted}

@@ -41,6 +41,10 @@ def _quality(study: Study) -> str:
                 *(_difference(paired[metric]) if paired else "" for metric in METRICS),
             ]
         )
+        for other, paired in system.get("also_paired", {}).items():
+            rows.append(
+                ["", "", "", "", other, *(_difference(paired[each]) if paired else "" for each in METRICS)]
+            )
     return _table(
         rows, ["System", "Validation loss", "BLEU", "chrF", "Against", "Δ BLEU (p lines, p seeds)", "Δ chrF"]
     )

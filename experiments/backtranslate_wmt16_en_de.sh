@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Tagged back-translation (Caswell et al., 2019) for a 12-layer DLCL encoder on WMT16 English-German.
+# MONO is German text, a sentence on each line. WEIGHT is that of the real pairs (default: 2).
+# FROM is a folder or mirror of the archives, as for data-prep. The settings are our choices.
+
+# shellcheck source-path=SCRIPTDIR source=lib.sh
+source "$(dirname "$0")/lib.sh"
+
+expects -s en -t de --tokenizer moses --subwords bpe --vocab-size 32000
+
+row beam 'none for these settings' --encoder-layers 12
+row sampling 'none for these settings' --encoder-layers 12
+
+choose_translation wmt16_en_de --arch dlcl_transformer_prenorm_wmt_en_de \
+  --encoder-embed-dim 512 --encoder-ffn-embed-dim 2048 --share-all-embeddings --dropout 0.1 \
+  --tokens-per-update 65536 --max-update 50000 --adam-betas '(0.9,0.997)' --label-smoothing 0.1 \
+  --lr-scheduler inverse_sqrt --lr 2e-3 --warmup-init-lr 1e-7 --warmup-updates 16000 \
+  --average-last 5 --beam 4 --lenpen 0.6
+
+[[ -r ${MONO:-} ]] || die "set MONO to a file of German text"
+root=$out weight=${WEIGHT:-2} decoding=(--beam 4)
+[[ $wanted == beam ]] || decoding=(--sampling)
+
+[[ -f $root/reverse/results.json ]] || out=$root/reverse stage fairseq-ext run --reverse
+[[ " ${user_run_flags[*]:-} " != *" --dry-run "* ]] || exit 0
+[[ -f $root/synthetic.en && ! -e $root/synthetic.parts ]] ||
+  fairseq-ext backtranslate "$root/reverse/model.pt" --input "$(absolute "$MONO")" --out "$root/synthetic" "${decoding[@]}"
+[[ -d $root/data ]] ||
+  "$experiments/../data-prep/wmt16_en_de.sh" "$root/data" --downloads "$(dirname "$data")/downloads" ${FROM:+--from "$FROM"} \
+    -- --train "$root/synthetic" --weights "$weight" "$weight" "$weight" 1 --tags - - - '<bt>'
+
+data=$root/data out=$root/forward
+launch fairseq-ext run

@@ -1,0 +1,49 @@
+"""`fairseq-ext serve`: translation over HTTP, with LibreTranslate's interface."""
+
+import argparse
+import os
+
+from fairseq_ext.api import load
+from fairseq_ext.cli.arguments import positive_int
+from fairseq_ext.cli.decoding import add_decoding_arguments, add_model_arguments, opening, searching
+from fairseq_ext.utils.errors import UserError
+
+KEY_VARIABLE = "FAIRSEQ_EXT_API_KEY"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser, "a checkpoint or ONNX folder for each direction")
+    add = parser.add_argument
+    add("--host", default="127.0.0.1", metavar="H", help="default: %(default)s, this machine alone")
+    add("--port", type=int, default=5000, metavar="N", help="0 takes a free one (default: %(default)s)")
+    about = f"demand this key; ${KEY_VARIABLE} gives it too, and keeps it out of the process list"
+    add("--api-key", default=os.environ.get(KEY_VARIABLE), metavar="KEY", help=about)
+    add(
+        "--max-characters",
+        type=positive_int,
+        default=10_000,
+        metavar="N",
+        help="in a request (default: %(default)s)",
+    )
+    add(
+        "--max-queue",
+        type=positive_int,
+        default=256,
+        metavar="N",
+        help="waiting requests (default: %(default)s)",
+    )
+    add_decoding_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from fairseq_ext.decoding.options import Options
+    from fairseq_ext.serving.server import listen, serve
+
+    if Options(**(search := searching(args))).samples:
+        raise UserError("a sample would depend on the other requests in its batch; drop the sampling flags")
+    if args.api_key == "" or not args.host:
+        raise UserError(f"--host, --api-key or ${KEY_VARIABLE} is empty; give it a value, or leave it out")
+    with listen(args.host, args.port) as listener:
+        translators = [load(path, **opening(args)) for path in args.models]
+        limits = {name: getattr(args, name) for name in ("api_key", "max_characters", "max_queue")}
+        serve(translators, listener, search, **limits)

@@ -1,0 +1,44 @@
+"""The weights of `prepare --weights`, under every task that reads such a folder."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from fairseq_ext.compat.wrapping import Original
+from fairseq_ext.corpus import manifest
+from fairseq_ext.corpus.weights import repeated_rows
+
+logger = logging.getLogger(__name__)
+
+
+class Repeated(Dataset[Any]):
+    supports_prefetch = False
+
+    def __init__(self, dataset: Any, rows: np.ndarray) -> None:
+        self.dataset, self.rows, self.sizes = dataset, rows, dataset.sizes[rows]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.dataset[int(self.rows[index])]
+
+
+def load_weighted(original: Original, path: str, *args: Any, **kwargs: Any) -> Any:
+    dataset, folder = original(path, *args, **kwargs), Path(path).parent
+    if dataset is None or not Path(path).name.startswith("train."):
+        return dataset
+    stored = folder / manifest.FILE_NAME  # another tool's file may have the same name
+    found = (
+        manifest.Manifest.read(folder)
+        if stored.is_file() and b'"format_version"' in stored.read_bytes()
+        else None
+    )
+    if not (found and "train" in found.splits and (weights := found.splits["train"].weights)):
+        return dataset
+    rows = repeated_rows(weights)
+    logger.info("with its weights, an epoch reads %s pairs of %s", f"{len(rows):,}", f"{len(dataset):,}")
+    return Repeated(dataset, rows)

@@ -1,0 +1,290 @@
+"""Raw lines in, raw lines out: the same number, in the same order, on any engine."""
+
+import functools
+import logging
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from fairseq_ext.corpus.codec import Codec
+from fairseq_ext.corpus.sentences import join_sentences
+from fairseq_ext.decoding import capitals, pieces, verbatim
+from fairseq_ext.decoding.glossary import Glossary
+from fairseq_ext.decoding.options import Options
+from fairseq_ext.decoding.pieces import LONGEST_PIECE, Piece
+from fairseq_ext.decoding.search import Engine, Hypothesis, padded
+from fairseq_ext.decoding.verbatim import Sentence
+from fairseq_ext.utils.defaults import EOS, PAD, UNK, Decoding
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.text import one_line
+
+logger = logging.getLogger(__name__)
+
+
+class Translation(NamedTuple):
+    text: str
+    score: float  # fairseq-generate's: the base-2 log-probability over length ** lenpen; 0 for a copied line
+
+
+class _Draft(NamedTuple):
+    text: str
+    log_probability: float = 0.0
+    length: int = 0
+    capped: bool = False
+    tokens: tuple[int, ...] = ()
+
+    def score(self, lenpen: float) -> float:
+        return self.log_probability / max(self.length, 1) ** lenpen / math.log(2)
+
+
+@dataclass
+class _Job:
+    """A sentence on its way."""
+
+    sentence: Sentence
+    place: tuple[int, int]  # the number of its line, and its own in that line
+    tags: str = ""  # of the line, which each of its sentences gets
+    in_capitals: bool = False
+    stand_ins: list[str] = field(default_factory=list)
+    drafts: list[_Draft] = field(default_factory=list)
+
+
+def numbered(numbers: Sequence[int]) -> str:
+    return ", ".join(map(str, numbers[:20])) + (
+        f" and {len(numbers) - 20:,} more" if len(numbers) > 20 else ""
+    )
+
+
+def warn_of_capped(numbers: Sequence[int], text: str = "") -> None:
+    if numbers:
+        message = "warning: the translation of %sline %s was cut at the length limit; see --max-len-a and --max-len-b"
+        logger.warning(message, text and f"{text} ", numbered(numbers))
+
+
+def _joined(
+    parts: Sequence[list[_Draft]], join: Callable[[Iterable[str]], str], options: Options
+) -> list[_Draft]:
+    """The n best ways to take one draft of each part. Samples are paired off in order."""
+
+    def both(first: _Draft, second: _Draft) -> _Draft:
+        total, length = first.log_probability + second.log_probability, first.length + second.length
+        return _Draft(
+            join([first.text, second.text]),
+            total,
+            length,
+            first.capped or second.capped,
+            first.tokens + second.tokens,
+        )
+
+    found = parts[0] if parts else [_Draft("")]
+    for part in parts[1:]:
+        if options.samples or options.nbest == 1:
+            found = list(map(both, found, part))
+        else:
+            every = (both(*pair) for pair in product(found, part))
+            found = sorted(every, key=lambda draft: -draft.score(options.lenpen))[: options.nbest]
+    return found + found[-1:] * (options.nbest - len(found))
+
+
+def _lines_of(lines: Iterable[str]) -> list[str]:
+    if isinstance(lines, str):
+        raise TypeError("give a list of lines, not one string")
+    return list(map(one_line, lines))
+
+
+class LineTranslator:
+    def __init__(self, source: Codec, target: Codec, engine: Engine, splits_sentences: bool) -> None:
+        self.source, self.target, self.engine = source, target, engine
+        self.splits_sentences = splits_sentences
+        self.longest = min(LONGEST_PIECE, engine.max_positions[0] - 1)
+
+    def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
+        """One translation for each line. The keywords are those of `search`."""
+        if options.get("nbest", 1) != 1:
+            raise UserError("translate gives one translation a line; call search for an n-best list")
+        return [best.text for best, *_ in self.search(lines, **options)]
+
+    def search(
+        self, lines: Iterable[str], *, progress: bool = False, first_number: int = 1, **keywords: Any
+    ) -> list[list[Translation]]:
+        """For each line, `nbest` translations with their scores, best first; samples come as they were drawn.
+
+        `keywords` are the fields of `Options`. Warnings and random numbers count the lines from `first_number`.
+        """
+        options, lines = Options(**keywords), _lines_of(lines)
+        if options.split and not self.source.subwords:
+            raise UserError(
+                "this model reads text that is already in subwords, which cannot be split; drop --split"
+            )
+        by_line = [self._jobs(line, number, options) for number, line in enumerate(lines, first_number)]
+        self._work([job for jobs in by_line for job in jobs], options, progress)
+        drafts = [
+            _joined([job.drafts for job in jobs] or [[_Draft(line.strip())]], self._join, options)
+            for line, jobs in zip(lines, by_line, strict=True)
+        ]
+        warn_of_capped([number for number, (best, *_) in enumerate(drafts, first_number) if best.capped])
+        return [[Translation(each.text, each.score(options.lenpen)) for each in own] for own in drafts]
+
+    def score_pairs(
+        self,
+        sources: Iterable[str],
+        targets: Iterable[str],
+        *,
+        lenpen: float = Decoding.lenpen,
+        max_tokens: int = Decoding.max_tokens,
+        first_number: int = 1,
+    ) -> list[float]:
+        """The score of each target as a translation of its source. A pair too long for the model gets -inf."""
+        Options(lenpen=lenpen, max_tokens=max_tokens)
+        rows = [
+            [(*ids, EOS) for ids in codec.encode(_lines_of(lines))]
+            for codec, lines in ((self.source, sources), (self.target, targets))
+        ]
+        if len(rows[0]) != len(rows[1]):
+            raise UserError(
+                f"there are {len(rows[0]):,} sources and {len(rows[1]):,} targets; give as many of each"
+            )
+        lengths = np.array([list(map(len, side)) for side in rows]).T
+        fits = (lengths <= self.engine.max_positions).all(1)
+        scores = np.full(len(fits), -math.inf)
+        for batch in pieces.batches(
+            fits.nonzero()[0].tolist(), lengths.max(1).tolist().__getitem__, max_tokens
+        ):
+            source, target = (padded([side[row] for row in batch], left=side is rows[0]) for side in rows)
+            totals = np.where(target == PAD, 0, self.engine.score(source, target)).sum(1)
+            scores[batch] = totals / lengths[batch, 1] ** float(lenpen) / math.log(2)
+        if too_long := (np.flatnonzero(~fits) + first_number).tolist():
+            logger.warning("warning: line %s is too long for the model, and scores -inf", numbered(too_long))
+        return scores.tolist()
+
+    def hypotheses(
+        self, wanted: Sequence[Piece], options: Options, progress: bool = False
+    ) -> dict[Piece, list[Hypothesis]]:
+        """The search on ids, without any processing of text."""
+        found: dict[Piece, list[Hypothesis]] = {}
+        with tqdm(
+            total=len(set(wanted)), unit="sentence", disable=None if progress else True, leave=False
+        ) as bar:
+            for batch in pieces.search(self.engine, wanted, options, functools.cache(self.target.ends_word)):
+                found |= batch
+                bar.update(len(batch))
+        return found
+
+    def _join(self, sentences: Iterable[str]) -> str:
+        return join_sentences(sentences, self.target.language)
+
+    @functools.cached_property
+    def _stand_ins(self) -> set[str]:
+        """Those that both vocabularies can spell."""
+        every = [*verbatim.NAMES, *verbatim.NUMBERS]
+        spelt = zip(every, self.source.encode(every), self.target.encode(every), strict=True)
+        return {each for each, source, target in spelt if UNK not in source + target}
+
+    def _jobs(self, line: str, number: int, options: Options) -> list[_Job]:
+        """None for a line that is copied. Text that is already in subwords goes to the model as it is."""
+        tags, line = self.source.leading_symbols(line.strip())
+        protect = options.protect and bool(self.source.subwords)
+        whole = verbatim.take_apart(line, self.source.whole) if protect else Sentence(line)
+        if protect and not verbatim.has_words(whole.text) and (line.isprintable() or whole != Sentence(line)):
+            return []
+        split = self.splits_sentences if options.split is None else options.split
+        jobs = []
+        for index, sentence in enumerate(verbatim.sentences_of(whole, self.source.language, split)):
+            in_capitals = protect and not self.source.lowercase and capitals.in_capitals(sentence.text)
+            jobs.append(_Job(sentence, (number, index), tags, in_capitals))
+        return jobs
+
+    def _work(self, jobs: list[_Job], options: Options, progress: bool) -> None:
+        """Fill in each job's drafts. Where the model did not copy the stand-ins, others get one try."""
+        glossary, pending = options.glossary(), jobs
+        for second_try in False, True:
+            tried = [
+                job.sentence.stand_ins(self._stand_ins, second_try) if job.sentence.spans else []
+                for job in pending
+            ]
+            texts = [(job, job.sentence.text, each) for job, each in zip(pending, tried, strict=True)]
+            for job, stand_ins, drafts in zip(
+                pending, tried, self._drafts(texts, options, glossary, progress), strict=True
+            ):
+                faults = verbatim.miscopied(stand_ins, drafts[0].text)
+                if not second_try or faults < verbatim.miscopied(job.stand_ins, job.drafts[0].text):
+                    job.stand_ins, job.drafts = stand_ins, drafts
+            pending = [job for job in pending if verbatim.miscopied(job.stand_ins, job.drafts[0].text)]
+            progress = False
+
+        marked = [(job, job.sentence.phrases()) for job in jobs if job.sentence.marks or job.sentence.spans]
+        asked = [(job, phrase, []) for job, phrases in marked for phrase in phrases.values()]
+        answers = iter(self._drafts(asked, Options(), glossary, progress=False))
+        for job, phrases in marked:
+            found = {index: next(answers)[0].text for index in phrases}
+            job.drafts = [
+                draft._replace(text=verbatim.put_together(job.sentence, job.stand_ins, draft.text, found))
+                for draft in job.drafts
+            ]
+
+    def _drafts(
+        self,
+        texts: Sequence[tuple[_Job, str, list[str]]],
+        options: Options,
+        glossary: Glossary | None,
+        progress: bool,
+    ) -> list[list[_Draft]]:
+        """For each text of a job, with its stand-ins."""
+        shown = [
+            job.tags
+            + verbatim.with_stand_ins(
+                capitals.ordinary_case(text, self.source) if job.in_capitals else text, stand_ins
+            )
+            for job, text, stand_ins in texts
+        ]
+        cut = []
+        for (job, *_), text, ids in zip(texts, shown, self.source.encode(shown), strict=True):
+            rows = pieces.cut(ids, self.source, self.longest, job.place[0])
+            cut.append(
+                [
+                    Piece(
+                        row,
+                        self._terms(glossary, text if len(rows) == 1 else self.source.decode(row))
+                        if glossary
+                        else (),
+                        (options.seed, *job.place, index) if options.samples else (),
+                    )
+                    for index, row in enumerate(rows)
+                ]
+            )
+        found = self.hypotheses([piece for own in cut for piece in own], options, progress)
+
+        def draft(piece: Piece, hypothesis: Hypothesis) -> _Draft:
+            tokens = tuple(hypothesis.tokens.tolist())
+            capped = len(tokens) > pieces.limit_of(piece, options, self.engine)
+            return _Draft("", float(hypothesis.token_scores.sum()), len(tokens), capped, tokens)
+
+        def written(job: _Job, draft: _Draft) -> _Draft:
+            text = self.target.decode(draft.tokens)
+            return draft._replace(
+                text=capitals.to_capitals(text, self.target.language) if job.in_capitals else text
+            )
+
+        drafts = (
+            [[draft(piece, each) for each in found[piece][: options.nbest]] for piece in own] for own in cut
+        )
+        return [
+            [written(job, each) for each in _joined(own, "".join, options)]
+            for (job, *_), own in zip(texts, drafts, strict=True)
+        ]
+
+    def _terms(self, glossary: Glossary, text: str) -> tuple[tuple[int, ...], ...]:
+        """The target terms that a text calls for, as ids. One that begins another is met along with it."""
+        terms = glossary.terms_for(text)
+        rows = [tuple(ids) for ids in self.target.encode(terms)]
+        for term, ids in zip(terms, rows, strict=True):
+            if UNK in ids or not ids:
+                raise UserError(
+                    f"the model's vocabulary cannot spell the term {term}; remove it from the glossary"
+                )
+        return tuple(sorted({a for a in rows if not any(a != b and b[: len(a)] == a for b in rows)}))

@@ -1,0 +1,87 @@
+"""What `translate` can be asked for. Each field is the flag of the same name, spelt as fairseq spells it."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fairseq_ext.decoding.glossary import Glossary
+from fairseq_ext.utils.defaults import Decoding
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.options import dashed
+
+WIDEST = 1000  # of an n-best list
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    beam: int | None = None  # by default 4, or `nbest` if that is more
+    nbest: int = 1
+    lenpen: float = Decoding.lenpen
+    max_len_a: float = Decoding.max_len_a
+    max_len_b: int = Decoding.max_len_b
+    min_len: int = 1
+    no_repeat_ngram_size: int = 0
+    temperature: float = 1.0
+    sampling: bool = False
+    sampling_topk: int | None = None
+    sampling_topp: float | None = None
+    seed: int = 1
+    terms: Glossary | Mapping[str, str] | str | os.PathLike[str] | None = None
+    split: bool | None = None  # by default, if the model was trained on single sentences
+    protect: bool = True
+    shortlist: bool = False
+    max_tokens: int = Decoding.max_tokens
+
+    @property
+    def samples(self) -> bool:
+        return self.sampling or self.sampling_topk is not None or self.sampling_topp is not None
+
+    @property
+    def width(self) -> int:
+        return self.nbest if self.samples else self.beam or max(Decoding.beam, self.nbest)
+
+    def flags(self) -> dict[str, object]:
+        """Those that shape the output, but for the glossary."""
+        return {
+            dashed(name): value for name, value in vars(self).items() if name not in ("terms", "max_tokens")
+        }
+
+    def glossary(self) -> Glossary | None:
+        if self.terms is None or isinstance(self.terms, Glossary):
+            return self.terms
+        return Glossary(self.terms) if isinstance(self.terms, Mapping) else Glossary.read(self.terms)
+
+    def __post_init__(self) -> None:
+        for name, allowed, holds in (
+            ("beam", "at least 1", self.beam is None or self.beam >= 1),
+            ("nbest", f"from 1 to {WIDEST}", 1 <= self.nbest <= WIDEST),
+            ("lenpen", "a number", math.isfinite(self.lenpen)),
+            ("max_tokens", "at least 1", self.max_tokens >= 1),
+            ("max_len_a", "0 or more", 0 <= self.max_len_a < math.inf),
+            ("max_len_b", "enough for a token", self.max_len_b >= 0 and self.max_len_a + self.max_len_b >= 1),
+            ("min_len", "0 or more", self.min_len >= 0),
+            (
+                "no_repeat_ngram_size",
+                "0, or at least 2",
+                self.no_repeat_ngram_size == 0 or self.no_repeat_ngram_size > 1,
+            ),
+            ("temperature", "above 0", 0 < self.temperature < math.inf),
+            ("sampling_topk", "at least 1", self.sampling_topk is None or self.sampling_topk >= 1),
+            (
+                "sampling_topp",
+                "above 0 and at most 1",
+                self.sampling_topp is None or 0 < self.sampling_topp <= 1,
+            ),
+            ("seed", "0 or more", self.seed >= 0),
+        ):
+            if not holds:
+                raise UserError(f"{dashed(name)} is {getattr(self, name)}, but must be {allowed}")
+        if self.samples and self.beam not in (None, self.nbest):
+            raise UserError("sampling has no beam; drop --beam, and ask for more samples with --nbest")
+        if self.samples and self.terms is not None:
+            raise UserError("--terms needs beam search; drop it, or the sampling flags")
+        if self.nbest > self.width:
+            raise UserError(f"--nbest {self.nbest} is above --beam {self.beam}; raise or drop --beam")
+        if self.seed != Options.seed and not self.samples:
+            raise UserError("--seed changes only sampling; add --sampling, or drop it")

@@ -1,0 +1,123 @@
+"""Pieces, the rows of ids that a model translates at once: cutting long sentences, batching, and searching."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+from fairseq_ext.corpus.codec import Codec
+from fairseq_ext.decoding.beam import search_beams
+from fairseq_ext.decoding.constrained import LEAST_BEAM, Boundary, Term, search_with_terms
+from fairseq_ext.decoding.options import Options
+from fairseq_ext.decoding.sampling import sample
+from fairseq_ext.decoding.search import Engine, Hypothesis, SearchConfig, padded
+from fairseq_ext.decoding.shortlist import Shortlisted
+from fairseq_ext.utils.defaults import EOS, Decoding, length_limit
+from fairseq_ext.utils.errors import UserError
+
+logger = logging.getLogger(__name__)
+LONGEST_PIECE = 400  # tokens; a longer line's translation might not fit the usual 1,024 positions
+_SENTENCE_END = re.compile(r"[.!?…。！？][\"'”’»«)\]]*$")
+T = TypeVar("T")
+
+
+class Piece(NamedTuple):
+    """Equal pieces are translated once."""
+
+    ids: tuple[int, ...]  # without the end symbol
+    terms: tuple[Term, ...] = ()
+    seed: tuple[int, ...] = ()  # when sampling
+
+
+def cut(ids: list[int], codec: Codec, longest: int, number: int) -> list[tuple[int, ...]]:
+    """A blank line has no pieces. An over-long one is cut at its sentences, else at words, else anywhere."""
+    if len(ids) <= longest:
+        return [tuple(ids)] if ids else []
+    pieces, start, word = [], 0, 0
+    for end in range(1, len(ids)):
+        sentence_ends = bool(_SENTENCE_END.search(codec.decode(ids[max(start, end - 3) : end])))
+        starts_word = codec.starts_word(ids[end - 1], ids[end])
+        word = end if starts_word else word
+        if sentence_ends and (starts_word or codec.decode(ids[end - 1 : end]) in ("。", "！", "？")):
+            place = end
+        elif end - start >= longest:
+            place = word if word > start else end
+        else:
+            continue
+        pieces.append(tuple(ids[start:place]))
+        start = place
+    pieces.append(tuple(ids[start:]))
+    logger.warning(
+        "warning: line %d has %d tokens, over the limit of %d; it is translated in %d pieces",
+        *(number, len(ids), longest, len(pieces)),
+    )
+    return pieces
+
+
+def batches(items: Sequence[T], length: Callable[[T], int], max_tokens: int) -> Iterator[Sequence[T]]:
+    """The longest first."""
+    ordered, start = sorted(items, key=length, reverse=True), 0
+    while start < len(ordered):
+        size = max(1, max_tokens // length(ordered[start]))
+        yield ordered[start : start + size]
+        start += size
+
+
+def limit_of(piece: Piece, options: Options, engine: Engine) -> int:
+    """The most tokens that its translation may have."""
+    most, in_terms = engine.max_positions[1] - 1, sum(map(len, piece.terms))
+    if max(options.min_len, in_terms) > most:
+        raise UserError(f"the model writes at most {most} tokens; lower --min-len, or use fewer --terms")
+    limit = length_limit(len(piece.ids) + 1, options.max_len_a, options.max_len_b) + in_terms
+    return min(max(limit, options.min_len), most)
+
+
+def _search(
+    engine: Engine, batch: Sequence[Piece], options: Options, width: int, boundary: Boundary
+) -> list[list[Hypothesis]]:
+    rows = [piece for piece in batch for _ in range(width)] if options.samples else batch
+    limits = [limit_of(piece, options, engine) for piece in rows]
+    source = padded([(*piece.ids, EOS) for piece in rows], left=True)
+    allowed = engine.shortlist.allowed(source) if options.shortlist and not batch[0].terms else None
+    config = SearchConfig(
+        beam=1 if options.samples else width,
+        max_length=max(limits),
+        min_length=options.min_len,
+        length_penalty=options.lenpen,
+        unknown_penalty=0,
+        eos=EOS,
+        limits=limits,
+        temperature=options.temperature,
+        no_repeat_ngram_size=options.no_repeat_ngram_size,
+        allowed=allowed,
+    )
+    decoder = engine.decoder(source, config)
+    decoder = decoder if allowed is None else Shortlisted(decoder, allowed.tokens)
+    if options.samples:
+        seeds = [(*piece.seed, index) for piece in batch for index in range(width)]
+        drawn = sample(decoder, seeds, config, options.sampling_topk, options.sampling_topp)
+        return [drawn[start : start + width] for start in range(0, len(drawn), width)]
+    if batch[0].terms:
+        return search_with_terms(decoder, [piece.terms for piece in batch], config, options.nbest, boundary)
+    return search_beams(decoder, len(batch), config)
+
+
+def search(
+    engine: Engine, pieces: Sequence[Piece], options: Options, boundary: Boundary
+) -> Iterator[dict[Piece, list[Hypothesis]]]:
+    """The hypotheses of the distinct pieces, a batch at a time."""
+    if options.shortlist and engine.shortlist is None:
+        raise UserError(
+            "this model has no shortlist; add one with `fairseq-ext shortlist`, before any export"
+        )
+    kinds = defaultdict(list)
+    for piece in sorted(set(pieces)):
+        kinds[bool(piece.terms)].append(piece)
+    for constrained, alike in kinds.items():
+        width = max(options.width, LEAST_BEAM) if constrained else options.width
+        room = (
+            options.max_tokens * Decoding.beam // max(width, Decoding.beam)
+        )  # a wide beam takes no more memory
+        for batch in batches(alike, lambda piece: len(piece.ids) + 1, room):
+            yield dict(zip(batch, _search(engine, batch, options, width, boundary), strict=True))

@@ -1,0 +1,156 @@
+"""What the searches and the engines know of each other. Searches keep their books in numpy, without torch."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from fairseq_ext.utils.defaults import PAD, UNK
+from fairseq_ext.utils.errors import UserError
+
+
+class Allowed(NamedTuple):
+    """A batch's shortlist. An engine then computes a column for each of `tokens`, and not for every word."""
+
+    tokens: np.ndarray  # [K], ascending; the special symbols keep their places
+    mask: np.ndarray  # [B, 1, K], added to the logits
+
+
+@dataclass(frozen=True)
+class SearchConfig:
+    beam: int
+    max_length: int  # not counting the final eos
+    min_length: int
+    length_penalty: float  # a finished score is divided by length ** length_penalty
+    unknown_penalty: float
+    eos: int
+    limits: Sequence[int] | None = None  # each sentence's own max_length, where that is lower
+    temperature: float = 1.0
+    no_repeat_ngram_size: int = 0
+    allowed: Allowed | None = None
+
+    def limits_of(self, batch: int) -> np.ndarray:
+        return np.minimum(self.limits or [self.max_length] * batch, self.max_length)
+
+
+class Hypothesis(NamedTuple):
+    score: np.ndarray  # a scalar
+    tokens: np.ndarray  # [length], ending in eos
+    token_scores: np.ndarray  # [length]
+
+
+class Rules(NamedTuple):
+    """What one step may not choose."""
+
+    config: SearchConfig
+    paths: np.ndarray  # [B, W, length + 1], starting with eos
+    limits: np.ndarray  # [B]
+
+    @property
+    def ending(self) -> list[int]:
+        """The sentences that must end now."""
+        return np.flatnonzero(self.paths.shape[2] > self.limits).tolist()
+
+    @property
+    def may_end(self) -> bool:
+        return self.paths.shape[2] > self.config.min_length
+
+    def repeats(self) -> tuple[np.ndarray, ...]:
+        """The sentence, hypothesis and column of each continuation that would repeat an n-gram."""
+        size = self.config.no_repeat_ngram_size
+        if not 0 < size <= self.paths.shape[2]:
+            return ()
+        grams = sliding_window_view(self.paths, size, axis=2)  # [B, W, grams, size]
+        rows, beams, starts = (grams[..., :-1] == self.paths[:, :, None, 1 - size :]).all(3).nonzero()
+        tokens, allowed = grams[rows, beams, starts, -1], self.config.allowed
+        return rows, beams, tokens if allowed is None else np.searchsorted(allowed.tokens, tokens)
+
+    def apply(self, log_probs: Any) -> None:
+        """In place, to an array or a tensor [B, W, V]."""
+        eos = self.config.eos
+        log_probs[..., PAD] = -math.inf
+        if self.config.unknown_penalty:
+            log_probs[..., UNK] -= self.config.unknown_penalty
+        if ending := self.ending:
+            log_probs[ending, :, :eos] = log_probs[ending, :, eos + 1 :] = -math.inf
+        if not self.may_end:
+            log_probs[..., eos] = -math.inf
+        if repeats := self.repeats():
+            log_probs[repeats] = -math.inf
+
+
+class Decoder(Protocol):
+    """One batch being decoded. A step's log-probabilities [B, W, V] stay on the device, and it answers about them."""
+
+    def step(self, rules: Rules) -> None:
+        """Read the last token of each of `rules.paths`."""
+
+    def best(self, sums: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The best continuations of paths with log-probabilities [B, W]: totals, parents and tokens, [B, count]."""
+
+    def top(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each hypothesis's likeliest log-probabilities and tokens, best first: twice [B, W, min(count, V)]."""
+
+    def at(self, tokens: np.ndarray) -> np.ndarray:
+        """The log-probabilities of `tokens` [B, W, count]."""
+
+    def draw(self, uniform: np.ndarray) -> np.ndarray:
+        """The tokens [B, W, 1] at which the cumulative probability passes `uniform` [B, W, 1]."""
+
+    def regroup(self, sentences: np.ndarray | None, parents: np.ndarray) -> None:
+        """Keep `sentences` [B'] (None: all). In each, hypothesis w continues parents[b, w]."""
+
+
+class Engine(Protocol):
+    """One model or an ensemble, ready to run. Sources [B, S] are padded on the left, and targets on the right."""
+
+    max_positions: tuple[int, int]  # of a source and of a target, with the end symbol
+    shortlist: Any  # the model's `Shortlist`, if it has one
+
+    def decoder(self, source: np.ndarray, config: SearchConfig) -> Decoder: ...
+
+    def score(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """The log-probability of each token of `target` [B, T]."""
+
+
+@functools.cache
+def group_size(vocabulary: int, count: int) -> int:
+    """A large divisor; if possible one that leaves a multiple of 32 groups, which torch vectorises whole."""
+    sizes = [size for size in range(1, 65) if vocabulary % size == 0 and vocabulary // size >= count]
+    return max(sizes, key=lambda size: (size >= 8 and vocabulary // size % 32 == 0, size))
+
+
+def padded(rows: Sequence[Sequence[int]], left: bool) -> np.ndarray:
+    batch = np.full((len(rows), max(map(len, rows))), PAD)
+    for line, row in zip(batch, rows, strict=True):
+        start = len(line) - len(row) if left else 0
+        line[start : start + len(row)] = row
+    return batch
+
+
+def survivors(alive: np.ndarray) -> np.ndarray:
+    """The unfinished sentences' indices. The last ones fill the gaps, so that few rows of the cache move."""
+    order = np.arange(alive.sum())
+    order[~alive[: len(order)]] = len(order) + alive[len(order) :].nonzero()[0]
+    return order
+
+
+def finish(path: np.ndarray, sums: np.ndarray, total: float, config: SearchConfig) -> Hypothesis:
+    """End a path [length + 1], whose running log-probabilities are `sums`, at the log-probability `total`."""
+    running = np.concatenate([sums, [np.float32(total)]])
+    score = running[-1] / np.float32(len(path) ** config.length_penalty)
+    return Hypothesis(np.asarray(score), np.concatenate([path[1:], [config.eos]]), running[1:] - running[:-1])
+
+
+def not_finite() -> UserError:
+    return UserError("the model's scores are not finite; use a checkpoint from before it diverged")
+
+
+def ranked(finished: list[list[Hypothesis]]) -> list[list[Hypothesis]]:
+    if not all(finished):
+        raise not_finite()
+    return [sorted(hypotheses, key=lambda hypothesis: -hypothesis.score) for hypotheses in finished]

@@ -1,0 +1,54 @@
+"""Decoding among the target words that a source makes likely.
+
+A batch computes the logits of all its sentences' words, and a mask then leaves each sentence only its own. So a
+translation does not depend on its batch.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fairseq_ext.decoding.search import Allowed, Decoder, Rules
+
+_MULTIPLE = 32  # of the number of columns, so that they fall into groups
+
+
+class Shortlist(NamedTuple):
+    translations: np.ndarray  # [source vocabulary, K]; 0 where a word has fewer
+    always: np.ndarray  # [target vocabulary], True for the special symbols and the most frequent words
+
+    def allowed(self, source: np.ndarray) -> Allowed:
+        own = np.tile(self.always, (len(source), 1))  # [B, V]
+        np.put_along_axis(own, self.translations[source].reshape(len(source), -1), True, axis=1)
+        columns = own.any(0)
+        columns[np.flatnonzero(~columns)[: -columns.sum() % _MULTIPLE]] = True
+        return Allowed(
+            np.flatnonzero(columns), np.where(own[:, None, columns], np.float32(0), np.float32(-np.inf))
+        )
+
+
+class Shortlisted:
+    """Speaks of tokens, for a decoder that speaks of columns."""
+
+    def __init__(self, decoder: Decoder, tokens: np.ndarray) -> None:
+        self.decoder, self.tokens = decoder, tokens
+
+    def step(self, rules: Rules) -> None:
+        self.decoder.step(rules)
+
+    def best(self, sums: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        totals, parents, columns = self.decoder.best(sums, count)
+        return totals, parents, self.tokens[columns]
+
+    def top(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        values, columns = self.decoder.top(count)
+        return values, self.tokens[columns]
+
+    def at(self, tokens: np.ndarray) -> np.ndarray:
+        return self.decoder.at(np.searchsorted(self.tokens, tokens))
+
+    def draw(self, uniform: np.ndarray) -> np.ndarray:
+        return self.tokens[self.decoder.draw(uniform)]
+
+    def regroup(self, sentences: np.ndarray | None, parents: np.ndarray) -> None:
+        self.decoder.regroup(sentences, parents)

@@ -1,0 +1,204 @@
+"""Any translation model as a folder of ONNX graphs, which is checked against the model as it is written."""
+
+import contextlib
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime  # noqa: F401  # so that a missing one is named before the tracing
+import onnxscript.optimizer
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from fairseq_ext.corpus.codec import Codec
+from fairseq_ext.corpus.dictionary import EOS, FIRST_ID
+from fairseq_ext.decoding import onnx_folder
+from fairseq_ext.decoding.engine import TorchEngine
+from fairseq_ext.decoding.onnx_engine import OnnxEngine
+from fairseq_ext.decoding.search import Engine, Rules, SearchConfig, padded
+from fairseq_ext.decoding.shortlist import Shortlist
+from fairseq_ext.export import operators, tracing
+from fairseq_ext.utils.errors import UserError
+
+OPSET = 23
+TOLERANCE = 1e-3  # on a token's log-probability, in float32
+INT8_TOLERANCE = 0.2  # on the mean divergence of a step's distribution, in nats; sound models stay far below
+_LARGEST_FILE = 1_500_000_000  # bytes of weights; ONNX's own limit is 2 GB
+_PROBE_LENGTHS, _PROBE_STEPS, _PROBE_BEAM = (22, 1, 10, 15), 12, 3
+_DYNAMIC = torch.export.Dim.AUTO
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    logging.disable(max(before := logging.root.manager.disable, logging.WARNING))
+    try:
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _trace(module: nn.Module, inputs: tuple[Any, ...], shapes: Any, names: Sequence[str], path: Path) -> None:
+    """`names` are those of the inputs. An input that nothing reads is left out of the graph."""
+    try:
+        exported = torch.export.export(module.eval(), inputs, dynamic_shapes=shapes, strict=False)
+        program = torch.onnx.export(
+            exported, input_names=names, opset_version=OPSET, dynamo=True, verbose=False
+        )
+    except Exception as error:  # an extension's module may raise anything
+        cause = str(error.__cause__ or error).strip().splitlines()[0][:300]
+        raise UserError(f"torch cannot trace this model's {path.stem}: {cause}") from error
+    assert program
+    graph = program.model.graph
+    onnxscript.optimizer.remove_unused_nodes(program.model)
+    for value in [value for value in graph.inputs if not value.uses() and not value.is_graph_output()]:
+        graph.inputs.remove(value)
+    for part in graph, *graph, *graph.inputs, *graph.outputs:  # they hold this machine's paths
+        part.metadata_props.clear()
+    size = sum(value.const_value.nbytes for value in graph.initializers.values() if value.const_value)
+    program.save(path, external_data=size > _LARGEST_FILE)
+
+
+def _sized(tensors: Sequence[Tensor], others: Sequence[Tensor]) -> list[dict[int, Any]]:
+    """The axes along which each tensor differs from its fellow are dynamic."""
+    return [
+        {axis: _DYNAMIC for axis, size in enumerate(tensor.shape) if size != other.size(axis)}
+        for tensor, other in zip(tensors, others, strict=True)
+    ]
+
+
+def _example(model: Any, batch: int, length: int, width: int, steps: int) -> tuple[Any, ...]:
+    """The inputs of a step. Sizes of 0 or 1 would be taken for fixed ones."""
+    source, beams = torch.full((batch, length), EOS), torch.zeros(batch, width, dtype=torch.long)
+    memory, cache = tracing.first_step(model, source)
+    encoded, pasts, step = (
+        tracing.Encoding(model)(source),
+        cache.presents,
+        tracing.Step(model, len(memory.states)),
+    )
+    for position in range(1, steps + 1):
+        features, *pasts = step(beams, beams, torch.tensor([position]), encoded, pasts)
+    return source, beams, [each.contiguous() for each in encoded], pasts, features
+
+
+def _write_graphs(model: Any, folder: Path, int8: bool, shortlist: bool) -> list[list[int]]:
+    """Returns the shape of each past before the first step, without its first axis."""
+    projection, traced = model.decoder.output_projection, operators.for_tracing(model, int8)
+    length = min(7, model.encoder.max_positions())
+    source, beams, encoded, pasts, features = _example(traced, 5, length, 3, 1)
+    _, _, other_encoded, other_pasts, _ = _example(traced, 2, length - 1, 2, 2)
+    memory, first = tracing.first_step(traced, source)
+    both = {0: _DYNAMIC, 1: _DYNAMIC}
+    names = [
+        f"{kind}_{index}"
+        for kind, own in (("encoded", encoded), ("past", pasts))
+        for index in range(len(own))
+    ]
+    graphs: dict[str, tuple[Any, ...]] = {
+        "encoder": (tracing.Encoding(traced), (source,), (both,), ["source"]),
+        "decoder": (
+            tracing.Step(traced, len(memory.states)),
+            (beams, beams.clone(), torch.tensor([2]), encoded, pasts),
+            (both, both, {}, _sized(encoded, other_encoded), _sized(pasts, other_pasts)),
+            ["tokens", "parents", "position", *names],
+        ),
+        "output": (tracing.Output(traced), (features,), (both,), ["features"]),
+    }
+    if shortlist and projection is not None:
+        table = operators.quantized(projection.weight) if int8 else (projection.weight.detach(),)
+        np.savez(folder / onnx_folder.PROJECTION, *(each.numpy() for each in table))
+        inputs = (
+            features,
+            torch.zeros(5, 1, 6),
+            table[0][:6].T.contiguous(),
+            *(each[:6].clone() for each in table[1:]),
+        )
+        shapes = both, {0: _DYNAMIC, 2: _DYNAMIC}, {1: _DYNAMIC}, {0: _DYNAMIC}
+        names = ["features", "mask", "weight", "scales"]
+        graphs["shortlist"] = (operators.ShortOutput(), inputs, shapes[: len(inputs)], names[: len(inputs)])
+    for name, (module, inputs, shapes, names) in tqdm(
+        graphs.items(), "tracing", unit="graph", disable=None, leave=False
+    ):
+        _trace(module, inputs, shapes, names, folder / f"{name}.onnx")
+    return [list(past.shape[1:]) for past in first.pasts]
+
+
+def _probe(engine: Engine, sizes: Sequence[int], shortlist: Shortlist | None) -> np.ndarray:
+    """Log-probabilities along random paths, with padding, beams that trade places and a sentence that leaves."""
+    chance = np.random.default_rng(0)
+    rows = [chance.integers(FIRST_ID, sizes[0], min(n, engine.max_positions[0] - 1)) for n in _PROBE_LENGTHS]
+    source, steps = (
+        padded([(*row, EOS) for row in rows], left=True),
+        min(_PROBE_STEPS, engine.max_positions[1]),
+    )
+    config = SearchConfig(
+        _PROBE_BEAM, steps, 0, 1.0, 0.0, EOS, allowed=shortlist and shortlist.allowed(source)
+    )
+    decoder, paths, found = engine.decoder(source, config), np.full((len(source), 1, 1), EOS), []
+    columns = np.arange(len(config.allowed.tokens) if config.allowed else sizes[1])
+    for step in range(steps):
+        decoder.step(Rules(config, paths, config.limits_of(len(paths))))
+        found.append(decoder.at(np.tile(columns, (*paths.shape[:2], 1))).reshape(-1, len(columns)))
+        kept = np.array([0, 3, 2]) if step == 2 else np.arange(len(paths))
+        decoder.regroup(
+            kept if step == 2 else None, chance.integers(0, paths.shape[1], (len(kept), _PROBE_BEAM))
+        )
+        paths = chance.integers(FIRST_ID, sizes[1], (len(kept), _PROBE_BEAM, 1))
+    return np.concatenate(found)
+
+
+def _check(model: Any, folder: Path, sizes: Sequence[int], int8: bool, shortlist: Shortlist | None) -> float:
+    engines = (
+        TorchEngine([model], torch.device("cpu")),
+        OnnxEngine([folder], [onnx_folder.read_description(folder)]),
+    )
+    gaps = []
+    for listed in [None, *filter(None, [shortlist])]:
+        ours, theirs = (_probe(engine, sizes, listed) for engine in engines)
+        possible = ours != -np.inf
+        gap, weights = np.abs(ours[possible] - theirs[possible]), np.exp(ours[possible])
+        divergence = weights @ (ours[possible] - theirs[possible]) / len(ours)
+        if not (divergence <= INT8_TOLERANCE if int8 else gap.max() <= TOLERANCE):  # also true of NaN
+            fix = "drop --int8" if int8 else "check that training did not diverge"
+            raise UserError(
+                f"the graphs' log-probabilities differ from the model's by up to {gap.max():.2g}; {fix}"
+            )
+        gaps.append(float(gap.max()))
+    return max(gaps)
+
+
+def write_onnx(
+    model: Any,
+    codecs: Sequence[Codec],
+    folder: Path,
+    int8: bool = False,
+    shortlist: Shortlist | None = None,
+    splits_sentences: bool = False,
+) -> float:
+    """Fill the empty `folder`, and return the largest difference in log-probability that it showed against `model`."""
+    if not hasattr(torch.onnx, "ops") or torch.__version__ < "2.9":
+        raise UserError(
+            f"--format onnx needs torch 2.9 or later, and this is {torch.__version__}; upgrade it"
+        )
+    sizes = [FIRST_ID + len(codec.symbols) for codec in codecs]
+    if sizes != list(model.args.vocabulary_sizes):
+        raise UserError(
+            "the model and the data have different vocabularies; use the folder that it was trained on"
+        )
+    with _quietly():
+        pasts = _write_graphs(model.eval(), folder, int8, bool(shortlist))
+    onnx_folder.describe(
+        folder,
+        codecs,
+        shortlist,
+        precision="int8" if int8 else "float32",
+        max_positions=[model.encoder.max_positions(), model.decoder.max_positions()],
+        splits_sentences=splits_sentences,
+        pasts=pasts,
+    )
+    return _check(model, folder, sizes, int8, shortlist)

@@ -1,0 +1,143 @@
+"""Stand-ins for some modules of `nn`, with the same weights, that trace to ONNX's fused and 8-bit operators.
+
+They compute nothing meaningful in torch: they only serve tracing.
+"""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fairseq_ext.export.tracing import GraphCache
+from fairseq_ext.nn.attention import CrossAttention, SelfAttention
+from fairseq_ext.nn.context import Context
+from fairseq_ext.nn.embedding import Embedding
+
+# Activations get 7 bits: without VNNI, x86 adds pairs of products in 16 bits, which 8 would overflow.
+_ZERO, _REACH = 64, 63
+
+
+def _attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, heads: int, *pasts: Tensor) -> Any:
+    """[B, T, d] and twice [B, S, d], after past keys and values [B, heads, P, c] -> [B, T, d], and all of them."""
+    shapes: list[Any] = [
+        q.shape,
+        *((*past.shape[:2], past.size(2) + k.size(1), past.size(3)) for past in pasts),
+    ]
+    return torch.onnx.ops.symbolic_multi_out(
+        "Attention",
+        [q, k, v, None if bias is None else bias.expand(-1, -1, q.size(1), -1), *pasts],
+        {"q_num_heads": heads, "kv_num_heads": heads},
+        dtypes=[q.dtype] * len(shapes),
+        shapes=shapes,
+    )
+
+
+class _SelfAttention(SelfAttention):
+    def forward(self, x: Tensor, context: Context | None = None) -> Tensor:
+        assert context
+        cache, bias = context.cache, context.bias
+        qk, v = self.qkv(x if self.unit is None else self.unit(x)).split(2 * self.inner_dim, dim=2)
+        if self.changes_qk:
+            qk = self.changed_qk(qk.unflatten(2, (2, self.heads, -1)), cache).flatten(2)
+        q, k = qk.split(self.inner_dim, dim=2)
+        if self.qk_norm is not None:
+            q = self.qk_norm.scale(q.unflatten(2, (self.heads, -1))).flatten(2)
+        if (
+            logits := self.positions.logits(q.unflatten(2, (self.heads, -1)).transpose(1, 2), cache)
+        ) is not None:
+            bias = logits if bias is None else logits + bias
+        if not isinstance(cache, GraphCache):
+            return self.out(_attention(q, k, v, bias, self.heads)[0])
+        pasts = [
+            cache.past(lambda: q.new_zeros(q.size(0), self.heads, 0, self.inner_dim // self.heads))
+            for _ in "kv"
+        ]
+        heads, *presents = _attention(q, k, v, bias, self.heads, *pasts)
+        cache.presents += presents
+        return self.out(heads)
+
+
+class _CrossAttention(CrossAttention):
+    def forward(self, x: Tensor, context: Context | None = None) -> Tensor:
+        assert context and context.cache
+        q, kv = self.q(x), self._project(context.memory)
+        if self.qk_norm is not None:
+            q = self.qk_norm.scale(self.qk_norm(q.unflatten(2, (self.heads, -1)))).flatten(2)
+        k, v = (
+            context.cache.constant(owner, part.flatten(2).clone)
+            for owner, part in zip((self, self.kv), kv.unbind(2), strict=True)
+        )
+        return self.out(_attention(q, k, v, context.memory_bias, self.heads)[0])
+
+
+def quantized(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """[rows, columns] -> int8 levels, and a scale for each row."""
+    scales = weight.detach().abs().amax(1).clamp_min(1e-12) / 127
+    return (weight.detach() / scales[:, None]).round().to(torch.int8), scales
+
+
+def int8_product(x: Tensor, levels: Tensor, scales: Tensor) -> Tensor:
+    """x [..., I] by levels [I, O]. Each token has its own scale, so that it does not depend on its batch."""
+    step, zero = torch.tensor(1 / _REACH), torch.tensor(_ZERO, dtype=torch.uint8)
+    peak = x.abs().amax(-1, keepdim=True) + 1e-12
+    rounded = torch.onnx.ops.symbolic(
+        "QuantizeLinear", [x / peak, step, zero], dtype=torch.uint8, shape=x.shape
+    )
+    return peak * torch.onnx.ops.symbolic(
+        "com.microsoft::MatMulIntegerToFloat",
+        [rounded, levels, step, scales, zero],
+        dtype=x.dtype,
+        shape=(*x.shape[:-1], levels.size(1)),
+        version=1,
+    )
+
+
+class _Int8Linear(nn.Module):
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        levels, scales = quantized(linear.weight)
+        self.levels, self.scales, self.bias = nn.Buffer(levels.T.contiguous()), nn.Buffer(scales), linear.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        product = int8_product(x, self.levels, self.scales)
+        return product if self.bias is None else product + self.bias
+
+
+class _Int8Table(nn.Module):
+    def __init__(self, table: nn.Embedding) -> None:
+        super().__init__()
+        levels, scales = quantized(table.weight)
+        self.levels, self.scales, self.embedding_dim = (
+            nn.Buffer(levels),
+            nn.Buffer(scales[:, None]),
+            table.embedding_dim,
+        )
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return nn.functional.embedding(tokens, self.levels).float() * nn.functional.embedding(
+            tokens, self.scales
+        )
+
+
+class ShortOutput(nn.Module):
+    """The output for a batch's shortlist: a weight [d, K], in int8 with `scales` [K], and a mask [B, 1, K]."""
+
+    def forward(self, features: Tensor, mask: Tensor, weight: Tensor, scales: Tensor | None = None) -> Tensor:
+        logits = features @ weight if scales is None else int8_product(features, weight, scales)
+        return (logits + mask).log_softmax(-1)
+
+
+def for_tracing(model: nn.Module, int8: bool) -> Any:
+    """A copy that shares the weights. A subclass in someone's extension is traced as it is."""
+    model = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
+    for module in list(model.modules()):
+        module.__class__ = {SelfAttention: _SelfAttention, CrossAttention: _CrossAttention}.get(
+            type(module), type(module)
+        )
+        for name, child in module.named_children() if int8 else ():
+            if isinstance(child, nn.Linear):
+                setattr(module, name, _Int8Linear(child))
+            elif isinstance(module, Embedding) and name == "table" and isinstance(child, nn.Embedding):
+                setattr(module, name, _Int8Table(child))
+    return model.eval()

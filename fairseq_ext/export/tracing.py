@@ -1,0 +1,117 @@
+"""A model of `nn` as three functions of tensors, which torch can trace: encoding, one decoding step, and the output.
+
+They call the model's own modules. Only the cache is another, as a graph must take its state in and hand it back.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from fairseq_ext.nn.cache import Cache, Key
+from fairseq_ext.nn.models import EncoderDecoder, Memory
+
+
+class GraphCache(Cache):
+    """State is read and written in the order of the calls. Whatever is not given starts as a first step needs it."""
+
+    def __init__(self, constants: Sequence[Tensor] = (), pasts: Sequence[Tensor] = ()) -> None:
+        super().__init__()
+        self.given_constants, self.given_pasts = list(constants), list(pasts)
+        self.constants: dict[Key, Tensor] = {}
+        self.pasts: list[Tensor] = []
+        self.presents: list[Tensor] = []
+
+    def past(self, first: Callable[[], Tensor]) -> Tensor:
+        """The next piece of state, [B, ...]. The caller appends its successor to `presents`."""
+        self.pasts.append(self.given_pasts.pop(0) if self.given_pasts else first())
+        return self.pasts[-1]
+
+    def _of_parents(self, past: Tensor) -> Tensor:
+        """[B, W before, ...] -> [B, W, ...]"""
+        index = self.parents.view(*self.parents.shape, *[1] * (past.dim() - 2))
+        return past.gather(1, index.expand(-1, -1, *past.shape[2:]))
+
+    def begin(self, parents: Tensor, position: Tensor) -> None:
+        """`follow` and `advance` in one."""
+        self.parents, self.position, (batch, width) = parents, position, parents.shape
+        beams = torch.arange(width)
+        own = torch.where(beams[:, None] == beams, 0.0, -math.inf).expand(batch, -1, -1)
+        self.presents.append(
+            torch.cat([self._of_parents(self.past(lambda: torch.zeros(batch, 1, 0))), own], dim=2)
+        )
+        self.bias = self.presents[-1][:, None]
+
+    def distances(self, device: torch.device) -> Tensor:
+        """The first step has one slot, and each later one W."""
+        width = self.parents.size(1)
+        return (torch.arange(self.presents[0].size(2)) + width - 1) // width - self.position
+
+    def extend(self, owner: nn.Module, new: Tensor) -> Tensor:
+        self.presents.append(torch.cat([self.past(lambda: new[:, :, :, :0]), new], dim=3))
+        return self.presents[-1]
+
+    def constant(self, owner: nn.Module, compute: Callable[[], Tensor]) -> Tensor:
+        if (owner, 0) not in self.constants:
+            self.constants[owner, 0] = self.given_constants.pop(0) if self.given_constants else compute()
+        return self.constants[owner, 0]
+
+    def window(self, owner: nn.Module, new: Tensor, size: int) -> Tensor:
+        past = self._of_parents(self.past(lambda: new.new_zeros(new.size(0), 1, size, new.size(2))))
+        self.presents.append(torch.cat([past[:, :, 1:], new[:, :, None]], dim=2))
+        return self.presents[-1]
+
+
+def first_step(model: EncoderDecoder, source: Tensor) -> tuple[Memory, GraphCache]:
+    """Its cache holds what the steps of a batch share, and the state that they start from."""
+    memory, cache, zeros = (
+        model.encoder.encode(source, padded=True),
+        GraphCache(),
+        torch.zeros_like(source[:, :1]),
+    )
+    cache.begin(zeros, torch.zeros(1, dtype=torch.long))
+    model.decoder.decode(zeros, memory, cache)
+    return memory, cache
+
+
+class Encoding(nn.Module):
+    """source [B, S] -> the padding, the encoder's states, and the steps' constants. The rest of the step is pruned."""
+
+    def __init__(self, model: EncoderDecoder) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, source: Tensor) -> list[Tensor]:
+        memory, cache = first_step(self.model, source)
+        assert memory.padding is not None
+        return [memory.padding, *memory.states, *cache.constants.values()]
+
+
+class Step(nn.Module):
+    """tokens and parents [B, W] -> features [B, W, d], and the successor of each past."""
+
+    def __init__(self, model: EncoderDecoder, states: int) -> None:
+        super().__init__()
+        self.decoder, self.states = model.decoder, states
+
+    def forward(
+        self, tokens: Tensor, parents: Tensor, position: Tensor, encoded: list[Tensor], pasts: list[Tensor]
+    ) -> list[Tensor]:
+        cache = GraphCache(encoded[1 + self.states :], pasts)
+        cache.begin(parents, position)
+        return [
+            self.decoder.decode(tokens, Memory(encoded[1 : 1 + self.states], encoded[0]), cache),
+            *cache.presents,
+        ]
+
+
+class Output(nn.Module):
+    """features [B, W, d] -> log-probabilities [B, W, V]"""
+
+    def __init__(self, model: EncoderDecoder) -> None:
+        super().__init__()
+        self.decoder = model.decoder
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.decoder.logits(features).log_softmax(-1)

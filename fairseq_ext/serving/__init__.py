@@ -1,0 +1,1 @@
+"""An HTTP server with LibreTranslate's interface, on Starlette and uvicorn."""

@@ -1,0 +1,93 @@
+"""The long jobs as functions. A keyword is the command's flag, as in `tokens_per_update=4096`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fairseq_ext.api import Location, paths_of
+from fairseq_ext.utils.defaults import Decoding
+from fairseq_ext.utils.errors import UserError
+
+if TYPE_CHECKING:
+    from fairseq_ext.workflows.run.request import Request
+
+
+def prepare(*, out: Location, like: Location | None = None, **options: Any) -> dict[str, Any]:
+    """`fairseq-ext prepare`. Returns what report.json holds."""
+    from fairseq_ext.corpus import prepare as preparing
+
+    for name in options.keys() & {"train", "test"}:
+        options[name] = paths_of(options[name])
+    for name in options.keys() & {"sentencepiece_model", "bpe_codes"}:
+        options[name] = Path(options[name])
+    if like is not None:
+        from fairseq_ext.checkpoints.vocabulary import codecs_like  # loads torch
+
+        options["like"] = codecs_like(Path(like), 2)
+        if "source_lang" not in options and "target_lang" not in options:
+            options["source_lang"], options["target_lang"] = (codec.language for codec in options["like"])
+    if "source_lang" not in options or "target_lang" not in options:
+        raise UserError("the languages are required; give --source-lang and --target-lang, as in -s en -t de")
+    return preparing.prepare(preparing.PrepareOptions(out=Path(out), **options))
+
+
+def request_of(data: Location, out: Location, start: Location | None = None, **options: Any) -> Request:
+    """With all that `run` chooses by itself filled in."""
+    from fairseq_ext.workflows.run.choices import completed
+    from fairseq_ext.workflows.run.request import Request
+
+    options["train_flags"] = list(map(str, options.get("train_flags", ())))
+    request = Request(data=Path(data), out=Path(out), start=None if start is None else Path(start), **options)
+    return completed(request, "arch" in options)
+
+
+def _results(request: Request) -> dict[str, Any]:
+    return (
+        {} if request.dry_run or not request.results.is_file() else json.loads(request.results.read_bytes())
+    )
+
+
+def run(data: Location, *, out: Location, **options: Any) -> dict[str, Any]:
+    """`fairseq-ext run`. `start` is --from, and `train_flags` what follows --. Returns what results.json holds."""
+    from fairseq_ext.workflows.run import language_model, translation
+
+    request = request_of(data, out, **options)
+    (language_model if language_model.is_language_model(request) else translation).run(request)
+    return _results(request)
+
+
+def distill(
+    teachers: Location | Sequence[Location],
+    *,
+    data: Location,
+    out: Location,
+    teacher_beam: int = Decoding.beam,
+    **options: Any,
+) -> dict[str, Any]:
+    """`fairseq-ext distill`, with the keywords of `run`. Returns what results.json holds."""
+    from fairseq_ext.workflows import distillation
+
+    request = request_of(data, out, **options)
+    distillation.run(paths_of(teachers), request, teacher_beam)
+    return _results(request)
+
+
+def backtranslate(
+    models: Location | Sequence[Location],
+    *,
+    input: Location,
+    out: Location,
+    devices: int | None = None,
+    data: Location | None = None,
+    device: str | None = None,
+    precision: str = Decoding.precision,
+    **search: Any,
+) -> list[Path]:
+    """`fairseq-ext backtranslate`, with the keywords of `translate`. Returns the two files that it wrote."""
+    from fairseq_ext.workflows import backtranslation, bulk
+
+    work = bulk.Work(paths_of(models), search, None if data is None else Path(data), device, precision)
+    return backtranslation.run(work, Path(input), Path(out), devices)

@@ -1,0 +1,47 @@
+"""`backtranslate`: text of one language becomes pairs, with the text itself as their target side."""
+
+import hashlib
+import shutil
+from pathlib import Path
+
+from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.files import refuse_existing, whole_file
+from fairseq_ext.utils.text import read_lines
+from fairseq_ext.workflows import bulk
+from fairseq_ext.workflows.folder import OutputFolder
+
+
+def run(work: bulk.Work, text: Path, prefix: Path, devices: int | None) -> list[Path]:
+    """Write PREFIX.L for both languages. Until both are there, PREFIX.parts holds the work so far."""
+    if text.exists() and not text.is_file():
+        raise UserError(f"{text} is not a file, and it is read more than once; save the text to one")
+    if not prefix.name or prefix.is_dir():
+        raise UserError(
+            f"{prefix} is a folder; give --out the start of two file names, as in {prefix / 'synthetic'}"
+        )
+    translator = work.open("cpu")
+    translator.translate([], **work.search)  # refuses wrong options now
+    outputs = [Path(f"{prefix}.{codec.language}") for codec in (translator.target, translator.source)]
+    del translator
+    parts = Path(f"{prefix}.parts")
+    if not (parts / "settings.json").exists():
+        for output in *outputs, parts:
+            refuse_existing(output)
+
+    digest, total = hashlib.sha256(), 0
+    for line in read_lines(text):
+        digest.update(line.encode() + b"\n")
+        total += 1
+    if not total:
+        raise UserError(f"{text} is empty; give it a sentence on each line")
+    with OutputFolder(
+        parts, "back-translation", {"the input": digest.hexdigest()[:16], **work.settings()}
+    ).open():
+        done = bulk.decode(work, read_lines(text), total, parts, devices)
+        with whole_file(outputs[0]) as synthetic, whole_file(outputs[1]) as real:
+            with synthetic.open("wb") as stream:
+                stream.writelines(path.read_bytes() for path in done)
+            with real.open("wb") as stream:
+                stream.writelines(line.encode() + b"\n" for line in read_lines(text))
+        shutil.rmtree(parts)
+    return outputs

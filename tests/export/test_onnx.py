@@ -1,0 +1,126 @@
+"""ONNX folders: every kind of model goes, and what comes out translates as the checkpoint does."""
+
+import os
+import select
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import fairseq_ext
+from fairseq_ext.corpus.codec import Codec
+from fairseq_ext.decoding.shortlist import Shortlist
+from fairseq_ext.export import onnx as export
+from fairseq_ext.testing import VOCABULARY, Case
+from fairseq_ext.utils.errors import UserError
+from tests.conftest import ROOT
+
+pytestmark = pytest.mark.slow
+CODEC = Codec("en", [f"w{id_}" for id_ in range(4, VOCABULARY)])
+# Tracing is slow, so each case holds many parts. Together they hold every sublayer, connection and position.
+CASES = [
+    {"encoder_pattern": "sc|f|f|f|f|f|f|f|f", "encoder_connection": "dlcl", "encoder_positions": "relative"}
+    | {"decoder_pattern": "csx", "decoder_ode": "rk2", "decoder_positions": "relative", "norm_type": "rms"},
+    {
+        "encoder_pattern": "sf|f",
+        "encoder_connection": "transparent",
+        "encoder_positions": "learned",
+        "qk_norm": True,
+    }
+    | {"decoder_pattern": "sx|xf", "decoder_connection": "attention_residual", "decoder_positions": "rotary"},
+    {"encoder_pattern": "f|f", "encoder_connection": "admin", "encoder_normalize_before": False}
+    | {"decoder_pattern": "x|f", "decoder_connection": "fusion", "adaptive_input": True}
+    | {"adaptive_input_cutoff": "10,20", "adaptive_softmax_cutoff": "10,20", "activation_fn": "prelu"},
+]
+
+
+def random_shortlist():
+    chance = torch.Generator().manual_seed(0)
+    return Shortlist(
+        torch.randint(VOCABULARY, (VOCABULARY, 2), generator=chance).numpy(),
+        (torch.arange(VOCABULARY) < 6).numpy(),
+    )
+
+
+@pytest.mark.parametrize("flags", CASES, ids=range(len(CASES)))
+def test_every_part_traces(flags, tmp_path):
+    shortlist = random_shortlist() if "adaptive_input" in flags else None
+    assert export.write_onnx(Case(flags=flags).perturbed(), [CODEC] * 2, tmp_path, shortlist=shortlist) < 1e-4
+
+
+def test_delight_in_int8_does_not_depend_on_the_batch(tmp_path):
+    flags = {
+        "encoder_pattern": "d",
+        "decoder_pattern": "dx",
+        "delight_emb_map_dim": 32,
+        "delight_emb_depth": 2,
+    }
+    flags |= {f"delight_{side}_{end}_depth": 2 for side in ("enc", "dec") for end in ("min", "max")}
+    model = Case("delight_transformer_tiny", flags).perturbed()
+    assert (
+        1e-3 < export.write_onnx(model, [CODEC] * 2, tmp_path, int8=True, shortlist=random_shortlist()) < 1.5
+    )
+    translator, lines = fairseq_ext.load(tmp_path), ["w5 w9 w30", "w7 w7 w8", "w21 w4 w11"]
+    options = {"shortlist": True, "max_len_a": 0, "max_len_b": 6}
+    together = [best for best, *_ in translator.search(lines, **options)]
+    alone = [translator.search([line], **options)[0][0] for line in lines]
+    assert [each.text for each in together] == [each.text for each in alone]
+    assert [each.score for each in together] == pytest.approx([each.score for each in alone], abs=0.01)
+
+
+def test_an_exported_model_from_start_to_end(cli, toy_data, toy_model, tmp_path, monkeypatch):
+    """One test, as each worker of `pytest -n` would export again."""
+    model, folder = tmp_path / "model.pt", tmp_path / "Ann's model"
+    assert (
+        cli(
+            "shortlist", toy_model, "--data", toy_data, "--output", model, "--best", 8, "--frequent", 20
+        ).status
+        == 0
+    )
+    assert cli("export", model, "--format", "onnx", "--output", folder).status == 0
+    assert not any(os.fsencode(ROOT) in path.read_bytes() for path in folder.iterdir())
+    ours, exported = fairseq_ext.load(model), fairseq_ext.load(folder)
+    lines = [*(toy_data / "raw/test.en").read_text().splitlines(), "", "We <b>sleep</b>. The dog sleeps."]
+    for options in (
+        {},
+        {"beam": 1, "max_tokens": 1},
+        {"nbest": 3, "no_repeat_ngram_size": 2, "min_len": 9, "temperature": 0.7, "shortlist": True},
+        {"sampling_topp": 0.8},
+        {"sampling": True, "shortlist": True},
+        {"terms": {"the": "Katze"}},
+    ):
+        found, expected = (
+            [each for own in one.search(lines, **options) for each in own] for one in (exported, ours)
+        )
+        assert [each.text for each in found] == [each.text for each in expected], options
+        assert [each.score for each in found] == pytest.approx([each.score for each in expected], abs=1e-3)
+    assert exported.score_pairs(lines, lines) == pytest.approx(ours.score_pairs(lines, lines), abs=1e-3)
+    assert fairseq_ext.load(folder, folder).translate(lines) == ours.translate(lines)
+
+    # Through a pipe that stays open, where none of the heavy packages can be imported.
+    absent = ["torch", "fairseq", "scipy", "matplotlib", "sacrebleu", "lxml", "tabulate", "filelock", "onnx"]
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); from fairseq_ext.cli import main; sys.exit(main())"
+    with subprocess.Popen(
+        [sys.executable, "-c", code, "translate", folder], stdin=-1, stdout=-1, text=True
+    ) as child:
+        for line, expected in zip(lines[:2], ours.translate(lines[:2]), strict=True):
+            print(line, file=child.stdin, flush=True)
+            assert select.select([child.stdout], [], [], 120)[0]
+            assert child.stdout.readline() == expected + "\n"
+    assert child.returncode == 0
+
+    assert cli("translate", folder, model).refused("alone")
+    assert cli("translate", folder, "--int8").refused("export with --int8")
+    (folder / "decoder.onnx").write_bytes((folder / "decoder.onnx").read_bytes()[:-9])
+    assert cli("translate", folder).refused("cut short")
+
+
+def test_graphs_that_disagree_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        export.tracing.Output, "forward", lambda self, x: (1.01 * self.decoder.logits(x)).log_softmax(-1)
+    )
+    with pytest.raises(UserError, match="differ from the model's"):
+        export.write_onnx(
+            Case(flags={"encoder_pattern": "f", "decoder_pattern": "x"}).perturbed(), [CODEC] * 2, tmp_path
+        )
