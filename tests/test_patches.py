@@ -26,7 +26,7 @@ def attributes():
 before = attributes()
 extend()
 after = attributes()
-ours = lambda value: getattr(getattr(value, "__func__", value), "__module__", "").startswith("fairseq_ext")
+ours = lambda value: "fairseq_ext" in repr(getattr(getattr(value, "__func__", value), "__code__", ""))
 print(json.dumps([k for k, v in after.items() if (before[k] is not v if k in before else ours(v))]))
 """
 

@@ -35,7 +35,7 @@ class Work:
 Round = Callable[[], Work]
 
 
-def _setup(data: Path, flags: str, gpu: bool) -> tuple[Any, Any, Any]:
+def setup(data: Path, flags: str, gpu: bool) -> tuple[Any, Any, Any]:
     words = [str(data), *shlex.split(flags), "--distributed-world-size=1", *([] if gpu else ["--cpu"])]
     cfg = convert_namespace_to_omegaconf(parse_training_flags(words))
     task = tasks.setup_task(cfg.task)
@@ -58,7 +58,7 @@ def _products(model: Any) -> tuple[int, int]:
 
 def training(data: Path, flags: str, tokens: int, updates: int, gpu: bool) -> tuple[Round, Round]:
     """Whole updates through fairseq's trainer. The warm-up is one short batch, or on a GPU a whole round."""
-    cfg, task, model = _setup(data, f"{flags} --label-smoothing 0.1 --lr 1e-4", gpu)
+    cfg, task, model = setup(data, f"{flags} --label-smoothing 0.1 --lr 1e-4", gpu)
     per_source, per_target = _products(model)
     trainer = Trainer(cfg, task, model, task.build_criterion(cfg.criterion))
     task.load_dataset("train")
@@ -89,7 +89,7 @@ def _test_batches(task: Any, size: int, count: int, length: int | None) -> list[
     ]
 
 
-def _fairseq_search(task: Any, model: Any, limits: tuple[int, int]) -> Callable[[torch.Tensor], list[int]]:
+def fairseq_search(task: Any, model: Any, limits: tuple[int, int]) -> Callable[[torch.Tensor], list[int]]:
     options = type("Options", (), {"beam": BEAM, "min_len": limits[0], "max_len_b": limits[1]})
     model.make_generation_fast_(beamable_mm_beam_size=BEAM, need_attn=False)
     generator, gpu = task.build_generator([model], options), next(model.parameters()).is_cuda
@@ -137,7 +137,7 @@ def decoding(
     ctranslate2: str | None = None,
 ) -> tuple[Round, Round]:
     """Beam search over `batch` = (sentences, batches). Untrained models are made to emit `length` tokens."""
-    cfg, task, model = _setup(data, flags, gpu)
+    cfg, task, model = setup(data, flags, gpu)
     if stock_checkpoint and cfg.task._name == "translation":
         (model,), _ = checkpoint_utils.load_model_ensemble([str(stock_checkpoint)], task=task)
     elif stock_checkpoint:
@@ -147,7 +147,7 @@ def decoding(
     if ctranslate2:
         search = _ctranslate2_search(task, model, limits, ctranslate2, gpu)
     else:
-        search = _fairseq_search(task, model.half().cuda() if gpu else model, limits)
+        search = fairseq_search(task, model.half().cuda() if gpu else model, limits)
     batches = _test_batches(task, *batch, length)
 
     def decode(batches: list[torch.Tensor]) -> Work:

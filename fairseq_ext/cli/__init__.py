@@ -15,6 +15,7 @@ from fairseq_ext.utils.version import __version__
 # command: (module, summary). A module is imported only when its command runs.
 COMMANDS = {
     "setup": ("setup", "install fairseq if there is none, and check the environment"),
+    "check": ("check", "test every model and fast path on this machine's devices"),
     "demo": ("demo", "train and translate on a built-in synthetic corpus"),
     "prepare": ("prepare", "turn raw parallel text into a fairseq data folder"),
     "prepare-text": ("prepare_text", "turn raw text of one language into a folder for language models"),

@@ -16,6 +16,7 @@ _OBSOLETE_CALLS = (
     r"\s*'config' is validated against ConfigStore schema",
     r"\s*The strict flag in the compose API",
     r"`torch\.cuda\.amp\.autocast",
+    r"Support for mismatched key_padding_mask and attn_mask",
     r"'pin_memory' argument is set as true but no accelerator",
 )
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from fairseq_ext.checkpoints.safe_loading import allow_fairseq_checkpoints
 from fairseq_ext.compat import (
+    amp,
     checkpoints,
     commands,
     datasets,
@@ -146,6 +147,16 @@ PATCHES = [
         "fairseq.optim.lr_scheduler.reduce_lr_on_plateau.ReduceLROnPlateauLRSchedule.load_state_dict",
         "a resume restores that count",
         trainer.load_plateau_state,
+    ),
+    *(
+        Patch(f"fairseq.optim.amp_optimizer.AMPOptimizer.{method}", reason, wrapper)
+        for method, reason, wrapper in (
+            ("__init__", "it misreads --amp-init-scale and --amp-scale-window", amp.start),
+            ("clip_grad_norm", "the step must know of an overflow", amp.clip_grad_norm),
+            ("step", "it unscales the gradients a second time", amp.step),
+            ("state_dict", "it leaves out the loss scale", amp.state_dict),
+            ("load_state_dict", "a resume restores that scale", amp.load_state_dict),
+        )
     ),
     Patch(
         "fairseq.models.ema.ema.EMA._step_internal",

@@ -3,7 +3,13 @@
 from argparse import Namespace
 from typing import Any
 
-from fairseq_ext.config.flags import AeiuScheduleConfig, LayoutConfig, ReportingConfig, each_flag
+from fairseq_ext.config.flags import (
+    AeiuScheduleConfig,
+    LayoutConfig,
+    PrecisionConfig,
+    ReportingConfig,
+    each_flag,
+)
 from fairseq_ext.config.presets import BERT_SMALL, Preset
 from fairseq_ext.config.resolve import resolve
 from fairseq_ext.nn import DelightConfig, DlclConfig, StackConfig
@@ -15,7 +21,7 @@ from fairseq_ext.utils.options import check_value, options_of
 PRETRAINED = "lvbert_pretrained"
 # Fine-tuning inherits these. BertConfig comes first, as its --encoder-positions is the longest input.
 MODEL_CONFIGS = (BertConfig, LayoutConfig, StackConfig, DlclConfig, DelightConfig)
-RUN_CONFIGS = (AeiuScheduleConfig, AeiuConfig, ReportingConfig)
+RUN_CONFIGS = (AeiuScheduleConfig, AeiuConfig, ReportingConfig, PrecisionConfig)
 
 
 def inherited_preset(pretrained: dict[str, Any]) -> Preset:

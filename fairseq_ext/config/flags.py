@@ -90,6 +90,13 @@ class ReportingConfig(Lengths):
     divergence_patience: int = option(50, "stop after this many diverged updates (0: never)", rule=NATURAL)
 
 
+@dataclass(frozen=True)
+class PrecisionConfig:
+    bf16_autocast: bool = option(
+        False, "compute in bfloat16 over float32 weights, with no copies or loss scale"
+    )
+
+
 CONFIGS = (
     LayoutConfig,
     StackConfig,
@@ -102,6 +109,7 @@ CONFIGS = (
     AeiuConfig,
     GrowthConfig,
     ReportingConfig,
+    PrecisionConfig,
 )
 
 

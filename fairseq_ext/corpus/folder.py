@@ -88,6 +88,11 @@ class DataFolder:
         sides = self.source_lang, self.target_lang
         return max(int(self.dataset(split, language).sizes.max(initial=0)) for language in sides)
 
+    def longer_than(self, split: str, tokens: int) -> int:
+        """How many pairs have such a side."""
+        sides = [self.dataset(split, language).sizes for language in (self.source_lang, self.target_lang)]
+        return int((np.maximum(*sides) > tokens).sum())
+
     def fingerprint(self) -> str:
         """Covers the dictionaries, the manifest's checksums, and the size and a sample of each data file."""
         digest = hashlib.sha256()

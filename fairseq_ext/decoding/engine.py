@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_ext.decoding.graphs import GraphedSteps
 from fairseq_ext.decoding.int8 import Int8Linear
 from fairseq_ext.decoding.search import Decoder, SearchConfig
 from fairseq_ext.decoding.shortlist import Shortlist
@@ -19,7 +18,6 @@ from fairseq_ext.nn import Cache
 from fairseq_ext.nn.models import Memory
 from fairseq_ext.utils.allocator import reuse_freed_memory
 from fairseq_ext.utils.defaults import EOS, PAD
-from fairseq_ext.utils.errors import UserError
 
 Head = Callable[[Tensor], Tensor]
 
@@ -44,18 +42,16 @@ def _head(decoder: Any, columns: Tensor | None) -> Head:
 class TorchEngine:
     """Each of `models` has an `encoder` and a `decoder` of `nn`."""
 
-    def __init__(self, models: Sequence[Any], device: torch.device, cuda_graphs: bool = False) -> None:
-        if cuda_graphs and device.type != "cuda":
-            raise UserError("--cuda-graphs needs a GPU; drop it")
+    def __init__(self, models: Sequence[Any], device: torch.device) -> None:
         reuse_freed_memory()
         self.shortlist: Shortlist | None = None
-        self.models, self.device, self.cuda_graphs = list(models), device, cuda_graphs
+        self.models, self.device = list(models), device
         self.max_positions = (
             min(model.encoder.max_positions() for model in self.models),
             min(model.decoder.max_positions() for model in self.models),
         )
 
-    def _log_probs(
+    def log_probs(
         self,
         heads: Sequence[Head],
         memories: list[Memory],
@@ -83,9 +79,9 @@ class TorchEngine:
             else (None, None)
         )
         heads = [_head(model.decoder, columns) for model in self.models]
-        step = functools.partial(self._log_probs, heads, memories, mask, config.temperature)
+        step = functools.partial(self.log_probs, heads, memories, mask, config.temperature)
         dtype = self.models[0].decoder.dtype
-        return GraphedSteps(step, dtype, config) if self.cuda_graphs else CachedSteps(step, dtype)
+        return CachedSteps(step, dtype)
 
     @torch.inference_mode()
     def decoder(self, source: np.ndarray | Tensor, config: SearchConfig) -> Decoder:

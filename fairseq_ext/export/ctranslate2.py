@@ -68,6 +68,8 @@ def _obstacles(half: Any, side: str) -> Iterator[str]:
         yield "relative positions on top of absolute ones"
     elif config.positions not in ("sinusoidal", "learned", "relative", "rotary"):
         yield f"{config.positions} positions"
+    if config.qk_norm and "x" in letters and config.attention_heads > 1:
+        yield "QK-norm in cross-attention of several heads"  # it normalises the queries before it splits them
     if config.ode != "none":
         yield "Runge-Kutta steps"
     if config.norm_type not in ("ln", "rms"):

@@ -1,10 +1,12 @@
 """Self- and cross-attention, each with one product for all of its projections."""
 
+import contextlib
 import math
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fairseq_ext.nn.branch import Branch
 from fairseq_ext.nn.cache import Cache
@@ -16,6 +18,8 @@ from fairseq_ext.nn.norms import QkNorm
 from fairseq_ext.nn.positions import Positions
 
 SHORT_QUERY = 16
+# Not cuDNN's, which plans anew for each shape: every batch and every decoding step has another.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def _causal_bias(q: Tensor, k: Tensor) -> Tensor:
@@ -40,7 +44,8 @@ def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, causal: bool, d
         weights = dropout(attention_weights(q, k, bias, causal))
         heads = torch.bmm(weights.flatten(0, 1), v.flatten(0, 1)).view(q.shape)
     else:
-        heads = F.scaled_dot_product_attention(q, k, v, bias, dropout.rate, is_causal=causal)
+        with contextlib.nullcontext() if q.is_cpu else sdpa_kernel(_KERNELS):
+            heads = F.scaled_dot_product_attention(q, k, v, bias, dropout.rate, is_causal=causal)
     return heads.transpose(1, 2).flatten(2)
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.utils.checkpoint import checkpoint
 
 _CPU_ROWS, _GPU_ROWS = 256, 1024
+_HALF_FACTOR = 2.0**14
 
 
 def _shares(smoothing: float, vocabulary: int) -> tuple[float, float]:
@@ -26,7 +26,7 @@ def chunk_rows(features: Tensor) -> int:
 
 
 def takes_gradients_early(features: Tensor) -> bool:
-    """Half-precision gradients must wait for the loss scale, so there the backward pass recomputes the logits."""
+    """Whether gradients can be taken in the forward pass with no care for a loss scale."""
     full_precision = features.dtype == torch.float32 and not torch.is_autocast_enabled(features.device.type)
     return full_precision and torch.is_grad_enabled()
 
@@ -80,16 +80,64 @@ class _LossWithGradients(torch.autograd.Function):
         return grad * features_grad, grad * weight_grad, None, None, None
 
 
+class _HalfLossWithGradients(torch.autograd.Function):
+    """The same in half precision, where the loss scale is not yet known.
+
+    The logits' gradient lies within 1, so a fixed factor keeps its small entries. The products sum in float32, and
+    take the factor off again before they round.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, features: Tensor, weight: Tensor, targets: Tensor, smoothing: float, rows: int
+    ) -> tuple[Tensor, Tensor]:
+        extra, uniform = _shares(smoothing, len(weight))
+        features_grad, weight_grad, sums = torch.zeros_like(features), torch.zeros_like(weight), []
+        for x, target, x_grad in zip(
+            features.split(rows), targets[:, None].split(rows), features_grad.split(rows), strict=True
+        ):
+            logits = x @ weight.T
+            log_probs = F.log_softmax(logits, dim=1, dtype=torch.float32)
+            sums += [log_probs.gather(1, target).sum(), log_probs.sum()]
+            excess = (
+                log_probs.exp_()
+                .scatter_add_(1, target, log_probs.new_full(target.shape, -extra))
+                .sub_(uniform)
+            )
+            logits_grad = torch.mul(excess, _HALF_FACTOR, out=logits)
+            x_grad.addmm_(logits_grad, weight, alpha=1 / _HALF_FACTOR)
+            weight_grad.addmm_(logits_grad.T, x, alpha=1 / _HALF_FACTOR)
+        ctx.save_for_backward(features_grad, weight_grad)
+        nll, everything = torch.stack(sums).view(-1, 2).sum(0).neg_().unbind()
+        ctx.mark_non_differentiable(nll := nll.clone())
+        return extra * nll + uniform * everything, nll
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        scale = grad.reshape(1, 1)  # with dimensions it stays in float32: a loss scale may not fit float16
+        return (
+            *(torch.mul(each, scale, out=torch.empty_like(each)) for each in ctx.saved_tensors),
+            None,
+            None,
+            None,
+        )
+
+
 def fused_label_smoothed_loss(
     features: Tensor, weight: Tensor, targets: Tensor, smoothing: float
 ) -> tuple[Tensor, Tensor]:
     """Features [N, d], weight [V, d], targets [N] -> summed loss and summed negative log-likelihood."""
-    rows = chunk_rows(features)
+    rows, device = chunk_rows(features), features.device.type
     if takes_gradients_early(features):
         return _LossWithGradients.apply(features, weight, targets, smoothing, rows)
-    chunks = [
-        checkpoint(plain_loss, x, weight, target, smoothing, use_reentrant=False, preserve_rng_state=False)
-        for x, target in zip(features.split(rows), targets.split(rows), strict=True)
-    ]
-    loss, nll = (torch.stack(parts).sum() for parts in zip(*chunks, strict=True))
+    if torch.is_grad_enabled() and features.dtype != torch.float64:
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else features.dtype
+        with torch.autocast(device, enabled=False):
+            return _HalfLossWithGradients.apply(
+                features.to(dtype), weight.to(dtype), targets, smoothing, rows
+            )
+    chunks = zip(features.split(rows), targets.split(rows), strict=True)
+    sums = (plain_loss(x, weight, target, smoothing) for x, target in chunks)
+    loss, nll = (torch.stack(parts).sum() for parts in zip(*sums, strict=True))
     return loss, nll.detach()

@@ -24,7 +24,8 @@ def apex_layer_norm() -> Any:
 class LayerNorm(nn.LayerNorm):
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cuda and not torch.compiler.is_compiling() and (fused := apex_layer_norm()):
-            return fused(x, self.weight, self.bias, self.normalized_shape, self.eps)
+            with torch.cuda.device(x.device):  # its kernel runs on the current device, wherever x is
+                return fused(x, self.weight, self.bias, self.normalized_shape, self.eps)
         return torch.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
 
 

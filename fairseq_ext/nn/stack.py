@@ -23,6 +23,8 @@ from fairseq_ext.nn.supernet import OPEN, Choice, pattern_letters
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.options import check_options
 
+_MOST_SHAPES = 1024
+
 
 class _ZeroGradients(torch.autograd.Function):
     @staticmethod
@@ -43,7 +45,16 @@ def with_zero_gradients(x: Tensor, parameters: Iterable[Tensor]) -> Tensor:
 @functools.cache
 def _compiled(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """One compiled function for all layers: those of one shape share their kernels."""
-    return torch.compile(forward, dynamic=True)
+    from torch._dynamo import config
+
+    compiled = torch.compile(forward, dynamic=True)
+
+    def run(*inputs: Any) -> Tensor:
+        """Each shape of layer counts as a recompilation, and after eight torch would give up."""
+        with config.patch(cache_size_limit=_MOST_SHAPES, accumulated_cache_size_limit=_MOST_SHAPES):
+            return compiled(*inputs)
+
+    return run
 
 
 def _check(config: StackConfig) -> None:

@@ -75,9 +75,11 @@ class FusedLabelSmoothedCrossEntropy(LabelSmoothedCrossEntropyCriterion):
         if getattr(model, "find_unused_parameters", False) and not two_passes:
             return super().forward(model, sample, reduce)  # DDP would take a stock projection for unused
 
-        targets = sample["target"].clone()
-        targets[:, : self.ignore_prefix_size] = self.padding_idx
-        real = (targets.flatten() != self.padding_idx).nonzero()[:, 0]
+        targets, real = sample["target"], sample.get("real_targets")
+        if real is None or self.ignore_prefix_size:
+            counted = targets != self.padding_idx
+            counted[:, : self.ignore_prefix_size] = False
+            real = counted.flatten().nonzero()[:, 0]
         words = targets.flatten()[real]
         if two_passes:
             features = self._twice(model, sample["net_input"]).index_select(1, real)
@@ -95,7 +97,9 @@ class FusedLabelSmoothedCrossEntropy(LabelSmoothedCrossEntropyCriterion):
 
     def _twice(self, model: Any, inputs: dict[str, Tensor]) -> Tensor:
         """Features [2, B * T, d], from one doubled batch, as DDP allows one forward pass for each backward pass."""
-        doubled = {name: torch.cat([value, value]) for name, value in inputs.items()}
+        doubled = {
+            name: torch.cat([each, each]) if torch.is_tensor(each) else each for name, each in inputs.items()
+        }
         if self.consistency == "simcut":
             rates = torch.tensor([0.0, self.simcut_rate], device=inputs["src_tokens"].device)
             doubled["cutoff"] = rates.repeat_interleave(len(inputs["src_tokens"]))[:, None]

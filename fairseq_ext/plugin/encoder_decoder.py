@@ -21,9 +21,14 @@ class DeepEncoder(Encoder, FairseqEncoder):
         self.dictionary = dictionary
 
     def forward(
-        self, src_tokens: Tensor, src_lengths: Tensor | None = None, cutoff: Tensor | None = None, **_: Any
+        self,
+        src_tokens: Tensor,
+        src_lengths: Tensor | None = None,
+        cutoff: Tensor | None = None,
+        src_padded: bool | None = None,
+        **_: Any,
     ) -> EncoderOut:
-        states, padding = self.encode(src_tokens, cutoff)
+        states, padding = self.encode(src_tokens, cutoff, src_padded)
         return {
             "encoder_out": [state.transpose(0, 1) for state in states],
             "encoder_padding_mask": [] if padding is None else [padding],

@@ -10,6 +10,7 @@ from fairseq.sequence_generator import SequenceGenerator
 from fairseq_ext.decoding import SearchConfig, quantize_
 from fairseq_ext.decoding.beam import search_beams
 from fairseq_ext.decoding.engine import TorchEngine
+from fairseq_ext.decoding.graph_search import GraphSearch
 from fairseq_ext.plugin.models import DeepTransformer
 from fairseq_ext.utils.defaults import PAD, length_limit
 from fairseq_ext.utils.errors import UserError
@@ -51,6 +52,7 @@ class FastGenerator:
     def __init__(self, plain: SequenceGenerator, cuda_graphs: bool, limit_by_sentence: bool = False) -> None:
         self.plain = plain  # holds the options
         self.cuda_graphs, self.limit_by_sentence = cuda_graphs, limit_by_sentence
+        self.graphs: GraphSearch | None = None  # kept from batch to batch
         self.eos = plain.eos
         self.symbols_to_strip_from_output = plain.symbols_to_strip_from_output
 
@@ -74,8 +76,14 @@ class FastGenerator:
                 max(length_limit(each, plain.max_len_a, plain.max_len_b), plain.min_len) for each in lengths
             ],
         )
-        decoder = TorchEngine(plain.model.models, source.device, self.cuda_graphs).decoder(source, config)
-        found = search_beams(decoder, len(source), config)
+        engine = TorchEngine(plain.model.models, source.device)
+        if not self.cuda_graphs:
+            found = search_beams(engine.decoder(source, config), len(source), config)
+        elif source.is_cpu:
+            raise UserError("--cuda-graphs needs a GPU; drop it")
+        else:
+            self.graphs = self.graphs or GraphSearch(engine)
+            found = self.graphs(source, config)
         nothing = torch.empty(0)
         return [
             [

@@ -89,7 +89,7 @@ class Growth:
             return
         trainer, real = self.trainer, self.owner.stack
         _ = trainer.optimizer  # it and the DDP wrapper must be built around the real stack
-        like = next(real.parameters())
+        like = next(real.layers.parameters())
         full = Stack(self.full).to(like)
         for index, layer in enumerate(real.layers):
             full.layers[index] = layer
@@ -142,7 +142,7 @@ class Growth:
     def _resize(self, depth: int, exact: dict[str, Any] | None = None) -> dict[str, Any]:
         """Returns the new stack's weights in float32. `exact` are the model's, in half-precision training."""
         prefix, stack = f"{self.side}.stack.", self.owner.stack
-        like = next(stack.parameters()).detach()
+        like = next(stack.layers.parameters()).detach()
         masters = {
             name.removeprefix(prefix): w for name, w in (exact or {}).items() if name.startswith(prefix)
         }

@@ -1,11 +1,22 @@
-"""What fairseq leaves out of a half-precision checkpoint, without which a resumed run drifts."""
+"""What a checkpoint needs to resume exactly in half precision, or to go on in another precision."""
 
+import contextlib
 from typing import Any
 
 import torch
+from fairseq import optim
 from torch import Tensor
 
-_SCALER_COUNTERS = ("_iter", "_last_overflow_iter", "_last_rescale_iter", "_overflows_since_rescale")
+from fairseq_ext.compat.amp import set_scaler
+
+_SCALER_COUNTERS = (
+    "loss_scale",
+    "_iter",
+    "_last_overflow_iter",
+    "_last_rescale_iter",
+    "_overflows_since_rescale",
+)
+_AMP_COUNTERS = ("scale", "_growth_tracker")
 
 
 def master_weights(model: torch.nn.Module, optimizer: Any) -> dict[str, Tensor]:
@@ -22,15 +33,72 @@ def master_weights(model: torch.nn.Module, optimizer: Any) -> dict[str, Tensor]:
     return {name: of[half] for name, half in model.state_dict(keep_vars=True).items() if half in of}
 
 
-def scaler_counters(optimizer: Any) -> dict[str, int]:
-    """They decide when the loss scale next doubles."""
+def scaler_counters(optimizer: Any) -> dict[str, float]:
+    """The loss scale, and what decides when it next doubles."""
+    if isinstance(optimizer, optim.AMPOptimizer):
+        return {name: value for name, value in optimizer.scaler.state_dict().items() if name in _AMP_COUNTERS}
     scaler = vars(optimizer).get("scaler")
     return {name: getattr(scaler, name) for name in _SCALER_COUNTERS if hasattr(scaler, name)}
 
 
-def restore(model: Any, optimizer: Any, weights: dict[str, Tensor], counters: dict[str, int]) -> None:
+def restore(model: Any, optimizer: Any, weights: dict[str, Tensor], counters: dict[str, float]) -> None:
     for name, master in master_weights(model, optimizer).items():
         if name in weights:
             master.copy_(weights[name])
-    for name in counters.keys() & scaler_counters(optimizer).keys():
-        setattr(optimizer.scaler, name, counters[name])
+    own = {name: counters[name] for name in counters.keys() & scaler_counters(optimizer).keys()}
+    if isinstance(optimizer, optim.AMPOptimizer):
+        set_scaler(optimizer, **own)
+    elif own:
+        vars(optimizer.scaler).update(own)
+
+
+def _regrouped(states: list[dict[str, Any]], shapes: list[torch.Size], wanted: int) -> list[dict[str, Any]]:
+    """The states of `wanted` parameters: the model's own with these `shapes`, or the one that joins them."""
+    if len(states) == wanted:
+        return states
+    sample = next(filter(None, states), {})
+    moments = [name for name, value in sample.items() if torch.is_tensor(value) and value.dim()]
+    if wanted == 1:
+        joined = {
+            name: torch.cat(
+                [
+                    own.get(name, torch.zeros(shape)).flatten()
+                    for own, shape in zip(states, shapes, strict=True)
+                ]
+            )
+            for name in moments
+        }
+        return [sample | joined]
+    parts = {name: sample[name].split([shape.numel() for shape in shapes]) for name in moments}
+    return [
+        sample | {name: parts[name][index].view(shape).clone() for name in moments}
+        for index, shape in enumerate(shapes)
+    ]
+
+
+def converted(saved: dict[str, Any], optimizer: Any, shapes: list[torch.Size]) -> dict[str, Any]:
+    """An optimiser's state from another precision. --fp16 keeps one flat tensor, and the others one for each weight."""
+    (before,), (group,) = saved["param_groups"], optimizer.optimizer.state_dict()["param_groups"]
+    states = _regrouped(
+        [saved["state"].get(key, {}) for key in before["params"]], shapes, len(group["params"])
+    )
+    steps = int(
+        max(before.get("step", 0), *(own.get("step", 0) for own in states))
+    )  # apex counts in the group
+    moments = {
+        key: own | {"step": int(own.get("step", steps))}
+        for key, own in zip(group["params"], states, strict=True)
+        if own
+    }
+    return saved | {"state": moments, "param_groups": [group | {"updates": steps, "step": steps}]}
+
+
+def autocasting(criterion: torch.nn.Module, device: torch.device) -> None:
+    """Run the criterion, and so the model, under bfloat16 autocast. fairseq switches autocast off around it."""
+    scope = contextlib.ExitStack()
+
+    def enter(*_: Any) -> None:
+        scope.enter_context(torch.autocast(device.type, torch.bfloat16))
+
+    criterion.register_forward_pre_hook(enter)
+    criterion.register_forward_hook(lambda *_: scope.close(), always_call=True)

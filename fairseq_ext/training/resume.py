@@ -15,6 +15,7 @@ from fairseq_ext.training.data import open_data
 from fairseq_ext.utils.options import dashed, options_of
 
 BUDGET = ("--max-update", "--max-epoch", "--stop-time-hours", "--patience")
+PRECISION = ("--fp16", "--bf16", "--amp", "--bf16-autocast")
 TOKENS_PER_UPDATE = "tokens per update"
 _NO_EFFECT = {
     *("_name", "tpu", "update_freq", "total_num_update"),

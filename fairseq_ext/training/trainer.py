@@ -8,11 +8,12 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import torch
-from fairseq import checkpoint_utils, utils
+from fairseq import checkpoint_utils, optim, utils
 from fairseq.distributed import utils as distributed_utils
 from fairseq.logging import metrics
 from fairseq.logging.meters import AverageMeter
@@ -21,10 +22,10 @@ from fairseq.trainer import Trainer
 
 from fairseq_ext.checkpoints import store
 from fairseq_ext.checkpoints.vocabulary import embed_codecs
-from fairseq_ext.config.flags import ReportingConfig, read
+from fairseq_ext.config.flags import PrecisionConfig, ReportingConfig, read
 from fairseq_ext.nn.models import Model
-from fairseq_ext.training import admin, memory, muon, precision, resume, supernet
-from fairseq_ext.training.data import multi_sentence_share, open_data, text_codec
+from fairseq_ext.training import admin, half, memory, muon, precision, resume, supernet
+from fairseq_ext.training.data import multi_sentence_share, open_data, text_codec, with_padding_facts
 from fairseq_ext.training.divergence import LossWatch, diverged, warn_of_stock_post_norm
 from fairseq_ext.training.growth import Growth
 from fairseq_ext.training.reordering import Reordering
@@ -79,7 +80,11 @@ class DeepTrainer(Trainer):
         self.termination = Termination()
         self.cpu_seconds = 0.0  # of this rank's updates, without any wait for a busy core
         self.epoch_itr: Any = None
-        self.loaded_weights = False
+        self.loaded_weights = self.resumes_optimizer = False
+        if read(PrecisionConfig, self.cfg.model).bf16_autocast:
+            if cfg.common.fp16 or cfg.common.bf16 or cfg.common.amp:
+                raise UserError("--bf16-autocast contradicts --fp16, --bf16 and --amp; drop one")
+            precision.autocasting(self.get_criterion(), self.device)
         self.position: dict[str, Any] | None = None  # in the data, after this process's last update
         self.resumed_from: tuple[dict[str, Any], tuple[int, int]] | None = None  # a position and its layout
         self.stock_layerdrop = any(isinstance(part, LayerDropModuleList) for part in model.modules())
@@ -95,6 +100,33 @@ class DeepTrainer(Trainer):
         if self.cfg.optimizer._name == "fused_muon":
             muon.mark_matrices(self.get_model())  # each time, as the model may have grown
         super()._build_optimizer()
+        if type(self._optimizer) is optim.FP16Optimizer and not self.pipeline_model_parallel:
+            self._optimizer.__class__ = half.FP16Optimizer
+        if self.resumes_optimizer:
+            self._accept_any_precision()
+
+    def _accept_any_precision(self) -> None:
+        """Between fairseq's reading of a checkpoint and its check that the optimiser's class is the same."""
+        optimizer, history = self._optimizer, self._optim_history[-1]
+        other_class, load = history["optimizer_name"] != type(optimizer).__name__, optimizer.load_state_dict
+        history["optimizer_name"] = type(optimizer).__name__
+
+        def load_converted(state: dict[str, Any], overrides: Any = None) -> None:
+            del optimizer.load_state_dict
+            groups = [len(group["params"]) for group in state["param_groups"]]
+            if len(groups) == 1 and (other_class or groups[0] != len(list(optimizer.params))):
+                weights = chain(self.model.parameters(), self.criterion.parameters())
+                state = precision.converted(
+                    state, optimizer, [each.shape for each in weights if each.requires_grad]
+                )
+            load(state, overrides)
+
+        optimizer.load_state_dict = load_converted
+
+    def _prepare_sample(self, sample: Any, is_dummy: bool = False) -> Any:
+        if isinstance(sample, dict) and isinstance(self.get_model(), Model):
+            sample = with_padding_facts(sample)
+        return super()._prepare_sample(sample, is_dummy)
 
     def get_train_iterator(self, *args: Any, **kwargs: Any) -> Any:
         self.epoch_itr = super().get_train_iterator(*args, **kwargs)
@@ -110,6 +142,8 @@ class DeepTrainer(Trainer):
         return batches
 
     def train_step(self, samples: list[Any], raise_oom: bool = True) -> Any:
+        if isinstance(samples, _SeededBatches):  # --amp tries its batch again
+            return super().train_step(samples, raise_oom)
         if self.position is None and self.epoch_itr is not None:
             with memory.advising(self.cfg), self.growth.at_full_depth():
                 memory.try_hardest_batches(self, self.epoch_itr)
@@ -305,6 +339,9 @@ class DeepTrainer(Trainer):
         changes = "; ".join(resume.differences(saved["settings"], self.settings).values()) if saved else ""
         if found:
             self.growth.restore(state, Path(filename), resuming=not reset_optimizer)
+        self.resumes_optimizer = bool(
+            saved and not reset_optimizer and saved["settings"]["--optimizer"] == self.settings["--optimizer"]
+        )
         try:
             extra_state = super().load_checkpoint(filename, reset_optimizer, *args, **kwargs)
         except Exception as error:
@@ -320,6 +357,7 @@ class DeepTrainer(Trainer):
             raise UserError(
                 f"cannot resume from {filename}: {cause}; undo that or use a new --save-dir"
             ) from None
+        self.resumes_optimizer = False
         self.reordering.events = list(store.reorderings(state))
         if saved and not reset_optimizer:
             if changes:

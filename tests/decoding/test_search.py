@@ -1,16 +1,20 @@
 """The fast search against fairseq's, on the same models."""
 
 import math
+from unittest import mock
 
 import pytest
 import torch
 from fairseq.sequence_generator import SequenceGenerator
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from fairseq_ext.config import presets
-from fairseq_ext.decoding import CachedSteps, GraphedSteps, engine, quantize_
+from fairseq_ext.decoding import CachedSteps, GraphedSteps, engine, graph_search, quantize_
 from fairseq_ext.decoding.int8 import Int8Linear
 from fairseq_ext.decoding.torch_decoder import best_candidates
 from fairseq_ext.plugin import generator as adapter
+from fairseq_ext.training.simulated_gpu import Operations, simulated_gpu
 from tests.helpers import EOS, SMALL, build, perturbed, sentences
 
 SOURCE = sentences([9, 2, 14, 5, 5, 1, 7, 11], left=True)
@@ -82,18 +86,99 @@ def test_an_ensemble_of_different_models():
     assert_same(*both([model_of(MIXED), model_of(MODELS[0], seed=1)]))
 
 
-@pytest.mark.parametrize("flags", [MIXED, MODELS[-1]])
 @pytest.mark.parametrize("beam", [1, 4])
-def test_the_fixed_shape_step_of_cuda_graphs(flags, beam, monkeypatch):
+def test_the_fixed_shape_step(beam, monkeypatch):
     steps = engine.TorchEngine.steps
 
-    def with_fixed_shapes(self, source, config, *more):
-        plain = steps(self, source, config, *more)
+    def with_fixed_shapes(self, source, config):
+        plain = steps(self, source, config)
         assert isinstance(plain, CachedSteps)
         return GraphedSteps(plain.step, plain.dtype, config)
 
     monkeypatch.setattr(engine.TorchEngine, "steps", with_fixed_shapes)
-    assert_same(*both([model_of(flags)], beam_size=beam))
+    assert_same(*both([model_of(MIXED)], beam_size=beam))
+
+
+class Recording(TorchDispatchMode):
+    """As a CUDA graph does, it replays operations on the tensors that they had, and runs no Python of the model's."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        assert func._opname not in ("_local_scalar_dense", "nonzero", "lift_fresh"), (
+            f"{func} cannot be captured"
+        )
+        result = func(*args, **kwargs or {})
+        self.calls.append((func, args, kwargs or {}, result))
+        return result
+
+    def replay(self):
+        for func, args, kwargs, result in self.calls:
+            for place, value in zip(tree_leaves(result), tree_leaves(func(*args, **kwargs)), strict=True):
+                if place.data_ptr() != value.data_ptr():
+                    place.copy_(value)
+
+
+@pytest.fixture
+def captures(monkeypatch):
+    """The graphs made so far. A real capture runs nothing, so here the first replay stands for the recording."""
+    made = []
+
+    def capture(step, device):
+        def replay(recording=Recording()):  # noqa: B008
+            if recording.calls:
+                return recording.replay()
+            with recording:
+                return step()
+
+        made.append(replay)
+        return replay
+
+    monkeypatch.setattr(graph_search, "capture", capture)
+    with (
+        simulated_gpu(),
+        torch.no_grad(),
+        mock.patch("torch.inference_mode.__enter__"),
+        mock.patch("torch.inference_mode.__exit__", return_value=False),
+    ):
+        yield made
+
+
+ADAPTIVE = f"--arch deep_transformer_tiny {SMALL} --adaptive-input --adaptive-input-cutoff 10,20"
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        (f"{MIXED} --decoder-positions rotary", {"min_len": 18, "unk_penalty": -1.5, "temperature": 0.7}),
+        (MODELS[-1], {"beam_size": 1}),
+        (f"{ADAPTIVE} --decoder-positions relative", {"max_len_a": 0.2, "max_len_b": 1, "len_penalty": 0.4}),
+        (MIXED, {}),
+    ],
+)
+def test_the_search_as_graphs_that_serve_many_batches(flags, options, captures):
+    models = [model_of(flags)]
+    plain = SequenceGenerator(
+        models, models[0].decoder.dictionary, **{"beam_size": 4, "max_len_b": 24} | options
+    )
+    fast = adapter.accelerate(plain, int8=False, cuda_graphs=True)
+    for source in SOURCE, sentences([12, 3, 10, 12, 6], left=True, seed=1), sentences([9] * 7, left=True):
+        sample = {"net_input": {"src_tokens": source, "src_lengths": None}}
+        assert_same(fast.generate(models, sample), plain.generate(models, sample))
+    assert 1 <= len(captures) <= 2  # for up to 16 steps, and up to 32
+
+
+def test_the_host_seldom_asks_the_device():
+    with simulated_gpu():
+        models = [model_of(MIXED)]
+        plain = SequenceGenerator(models, models[0].decoder.dictionary, min_len=24, max_len_b=24)
+        with Operations() as counted:
+            adapter.accelerate(plain, int8=False, cuda_graphs=True).generate(
+                models, {"net_input": {"src_tokens": SOURCE}}
+            )
+    assert 0 < counted.host_reads <= 25 / graph_search.STEPS_BETWEEN_READS
 
 
 @pytest.mark.gpu

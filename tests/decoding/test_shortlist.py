@@ -40,8 +40,8 @@ def test_the_counts_are_those_of_ibm_model_1(toy_data, monkeypatch):
 
 def test_it_finds_translations_and_leaves_the_weights_alone(listed, toy_model):
     translator = fairseq_ext.load(listed)
-    (dog,), (hund,) = translator.source.encode(["dog"])[0], translator.target.encode(["Hund"])[0]
-    assert {dog, hund} <= set(translator.engine.shortlist.translations[dog])
+    (word,), (translation,) = translator.source.encode(["because"])[0], translator.target.encode(["weil"])[0]
+    assert {word, translation} <= set(translator.engine.shortlist.translations[word])
     assert store.fingerprint(store.load(listed)) == store.fingerprint(store.load(toy_model))
 
 

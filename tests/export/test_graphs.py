@@ -30,7 +30,8 @@ def small(flags="", *sizes):
         POST_NORM,
         "--no-encoder-normalize-before",
         "--encoder-layers 60",
-        "--encoder-positions rotary --decoder-positions rotary --qk-norm --norm-type rms",
+        "--encoder-positions rotary --decoder-positions rotary --norm-type rms",
+        "--encoder-positions rotary --qk-norm --decoder-attention-heads 1",
         "--encoder-positions relative --decoder-positions relative --no-token-positional-embeddings",
         f"{POST_NORM} --encoder-positions rotary --norm-type rms --layernorm-embedding",
         "--share-all-embeddings",
@@ -121,6 +122,7 @@ def refusal(model, folder, symbols=SYMBOLS, quantization=None):
         ("--arch deep_transformer_tiny --activation-fn prelu", ["prelu activation"]),
         ("--arch deep_transformer_tiny --adaptive-softmax-cutoff 10", ["adaptive softmax"]),
         ("--arch deep_transformer_tiny --encoder-positions relative", ["on top of absolute"]),
+        ("--arch deep_transformer_tiny --qk-norm", ["QK-norm"]),
         ("--arch deep_transformer_lm_tiny", ["language model"]),
     ],
 )

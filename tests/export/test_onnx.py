@@ -100,7 +100,8 @@ def test_an_exported_model_from_start_to_end(cli, toy_data, toy_model, tmp_path,
 
     # Through a pipe that stays open, where none of the heavy packages can be imported.
     absent = ["torch", "fairseq", "scipy", "matplotlib", "sacrebleu", "lxml", "tabulate", "filelock", "onnx"]
-    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); from fairseq_ext.cli import main; sys.exit(main())"
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); "
+    code += "from fairseq_ext.cli import main; sys.exit(main())"
     with subprocess.Popen(
         [sys.executable, "-c", code, "translate", folder], stdin=-1, stdout=-1, text=True
     ) as child:

@@ -11,6 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fairseq_ext.nn import Context, DlclConfig, Stack, StackConfig
+from fairseq_ext.nn.feed_forward import FeedForward
 
 SMALL = StackConfig(layers=("sf",) * 3, embed_dim=16, ffn_embed_dim=32, attention_heads=2, dropout=0.0)
 X = torch.randn(2, 5, 16, generator=torch.Generator().manual_seed(0))
@@ -158,6 +159,18 @@ def test_compiled_layers_give_the_same_gradients_at_any_length():
     with torch.compiler.set_stance(force_backend="aot_eager"):  # the same graph, without a C++ build
         for x in X, torch.randn(3, 7, 16):
             torch.testing.assert_close(gradients(compiled, x), gradients(plain, x))
+
+
+@pytest.mark.slow
+def test_layers_of_more_than_eight_shapes_are_all_compiled():
+    model = stack(layers=tuple("f" * 10), compile_layers=True)
+    for index, layer in enumerate(model.layers):
+        layer[0].branch = FeedForward(16, 8 + index)
+    with (
+        torch.compiler.set_stance(force_backend="eager"),
+        torch._dynamo.config.patch(fail_on_recompile_limit_hit=True),
+    ):
+        assert model(X).shape == X.shape
 
 
 @pytest.mark.parametrize("connection", ["residual", "dlcl"])

@@ -1,5 +1,6 @@
 """apex is chosen where it is installed. Stand-in modules take its place: the real kernels need a GPU."""
 
+import contextlib
 import importlib
 import sys
 from types import ModuleType, SimpleNamespace
@@ -61,12 +62,13 @@ def test_adam_is_apexs_on_a_gpu_and_torchs_otherwise(apex, monkeypatch, gpu):
     assert (chosen.defaults["lr"], chosen.defaults["betas"]) == (0.002, (0.9, 0.997))
 
 
-def test_layer_norm_is_apexs_only_for_tensors_on_a_gpu(apex):
+def test_layer_norm_is_apexs_only_for_tensors_on_a_gpu(apex, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device", lambda device: contextlib.nullcontext(apex.append(device)))
     norm, x = LayerNorm(8), torch.randn(3, 8)
     plain = norm(x)
     assert apex == []
     assert torch.equal(norm(x.as_subclass(OnGpu)), plain)
-    assert apex == [(8,)]
+    assert apex == [x.device, (8,)]
 
 
 def test_apex_without_its_cuda_extension_is_passed_over(apex, monkeypatch):

@@ -9,6 +9,7 @@ y_0 is the embedding, y_l the output of layer l, and N_0 the identity. In the bl
 
 import itertools
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -52,6 +53,18 @@ class Dlcl(OdeConnection):
             build_norm(config.norm_type, dim) if wanted else nn.Identity() for wanted in normed
         )
         self.dropout = Dropout(dlcl.history_dropout)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Dlcl":
+        """Under float16 the weights stay in float32. Each one's gradient is a sum over a whole batch's
+        activations, many times as large as any other, and would hold the loss scale down.
+        """
+
+        def sparing(tensor: Tensor) -> Tensor:
+            changed = fn(tensor)
+            spared = changed.dtype == torch.float16 and (tensor is self.weight or tensor is self.weight.grad)
+            return tensor.to(changed.device, torch.float32) if spared else changed
+
+        return super()._apply(sparing, recurse)
 
     def _weights(self) -> Tensor:
         if self.softmax:

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+_HEADROOM = 256
+
 
 class PlainHistory:
     """For any weights [L + 1, L + 1, n], where channel c uses W[l, k, c mod n]."""
@@ -16,7 +18,7 @@ class PlainHistory:
 
     def push(self, entry: Tensor) -> Tensor:
         """Append h_l [B, T, d] and return x_l."""
-        row = self.rows[len(self.entries)]
+        row = self.rows[len(self.entries)].to((self.entries or [entry])[0].dtype)
         self.entries.append(entry.unflatten(-1, (-1, row.size(1))))
         terms = list(zip(row.unbind(), self.entries, strict=False))[-self.window :]
         total = terms[0][0] * terms[0][1]
@@ -54,8 +56,16 @@ class _Buffers:
     """Apart from the history, so that the autograd graph and the weights do not refer to each other."""
 
     entries: Tensor  # [L + 1, B * T * d]
+    weights: Tensor  # [L + 1, L + 1], in the entries' type
     grads: Tensor | None = None  # the same shape: the gradient of every x_l
     top = 0  # the highest row that the current backward pass went through
+
+
+def _products(grads: Tensor, entries: Tensor) -> Tensor:
+    """grads @ entries.T. The kernel sums in float32, and divides before it rounds to float16."""
+    if grads.dtype != torch.float16:
+        return grads @ entries.T
+    return torch.addmm(grads.new_zeros(()), grads, entries.T, alpha=1 / _HEADROOM).float() * _HEADROOM
 
 
 class _Push(torch.autograd.Function):
@@ -68,7 +78,7 @@ class _Push(torch.autograd.Function):
         buffers.entries[row].view(entry.shape).copy_(entry)
         seen = slice(max(0, row + 1 - window), row + 1)
         total = buffers.entries.new_empty(entry.shape)
-        torch.mm(weights[None, row, seen], buffers.entries[seen], out=total.view(1, -1))
+        torch.mm(buffers.weights[None, row, seen], buffers.entries[seen], out=total.view(1, -1))
         return total
 
     @staticmethod
@@ -80,12 +90,12 @@ class _Push(torch.autograd.Function):
         grads = buffers.grads
         grads[row].view(grad.shape).copy_(grad)
         readers = slice(row, min(row + ctx.window, buffers.top + 1))
-        entry_grad = (weights[None, readers, row].contiguous() @ grads[readers]).view(grad.shape)
+        entry_grad = (buffers.weights.T[None, row, readers].contiguous() @ grads[readers]).view(grad.shape)
         weights_grad = None
         if row == 0:
             if ctx.needs_input_grad[1]:  # every row's share, in one product
                 weights_grad = torch.zeros_like(weights)
-                weights_grad[: len(grads), : len(grads)] = grads @ buffers.entries[: len(grads)].T
+                weights_grad[: len(grads), : len(grads)] = _products(grads, buffers.entries[: len(grads)])
                 weights_grad = weights_grad.tril_().triu_(1 - ctx.window)
             buffers.grads = None
         return entry_grad, weights_grad, None, None, None
@@ -104,5 +114,6 @@ class ScalarHistory:
         """Append h_l [B, T, d] and return x_l."""
         self.row += 1
         if self.row == 0:
-            self.buffers.entries = self.weights.new_empty(len(self.weights), entry.numel())
+            self.buffers.entries = entry.new_empty(len(self.weights), entry.numel())
+            self.buffers.weights = self.weights.detach().to(entry.dtype)
         return _Push.apply(entry, self.weights, self.buffers, self.row, self.window)

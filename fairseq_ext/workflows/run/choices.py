@@ -1,7 +1,6 @@
 """Turns what a user left open into a request that `run` can plan: direction, starting weights, model, precision."""
 
 import logging
-import math
 from dataclasses import replace
 
 import torch
@@ -10,13 +9,20 @@ from fairseq_ext.checkpoints import average, store
 from fairseq_ext.checkpoints.loading import require_ours
 from fairseq_ext.corpus.folder import DataFolder
 from fairseq_ext.utils.errors import UserError
-from fairseq_ext.workflows.run.default_model import early_flags, with_default_model
+from fairseq_ext.workflows.run.default_model import batch_for, early_flags, gpus_of, with_default_model
 from fairseq_ext.workflows.run.plan import Flags
 from fairseq_ext.workflows.run.request import PRECISIONS, Picks, Request
 
 logger = logging.getLogger(__name__)
 TUNING_EPOCHS, TUNING_UPDATES, TUNING_DROPOUT = 8, (100, 20_000), 0.1
-_PRECISION_FLAGS = {"--fp16", "--bf16", "--amp", "--memory-efficient-fp16", "--memory-efficient-bf16"}
+_PRECISION_FLAGS = {
+    "--fp16",
+    "--bf16",
+    "--amp",
+    "--bf16-autocast",
+    "--memory-efficient-fp16",
+    "--memory-efficient-bf16",
+}
 
 
 def _reversed(request: Request) -> Request:
@@ -38,7 +44,7 @@ def _fine_tuning(request: Request, arch_given: bool) -> Request:
     tokens = TUNING_EPOCHS * DataFolder(request.data, asked.source_lang, asked.target_lang).tokens(
         asked.train_subset
     )
-    batch = request.tokens_per_update or min(max(2 ** int(math.log2(tokens + 1) / 2), 1024), 32_768)
+    batch = request.tokens_per_update or batch_for(tokens, gpus_of(request, asked))
     updates = min(max(round(tokens / batch / 10) * 10, TUNING_UPDATES[0]), TUNING_UPDATES[1])
     picks = Picks(max(flags["dropout"], TUNING_DROPOUT), batch, updates, gentle=True)
     logger.info(
@@ -57,7 +63,7 @@ def _best_precision(request: Request) -> str:
     """A run goes on in the precision that it began in."""
     for path in average.files(request.checkpoints)[-1:]:
         settings = store.record(store.load(path)).get("training", {}).get("settings", {})
-        return next((name for name in ("bf16", "fp16") if settings.get(f"--{name}")), "fp32")
+        return next((name for name in ("bf16", "bf16-autocast", "fp16") if settings.get(f"--{name}")), "fp32")
     on_gpu = torch.cuda.is_available() and not early_flags(request).cpu
     return "bf16" if on_gpu and torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
 
@@ -76,6 +82,8 @@ def _with_precision(request: Request) -> Request:
 
 
 def completed(request: Request, arch_given: bool) -> Request:
+    if not (arch_given or request.precision) and torch.cuda.is_available():
+        request = replace(request, precision="auto")
     request = _with_precision(_reversed(request) if request.reverse else request)
     if request.start:
         return _fine_tuning(request, arch_given)

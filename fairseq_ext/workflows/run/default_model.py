@@ -14,6 +14,7 @@ from fairseq_ext.corpus.options import usable_cores
 from fairseq_ext.plugin.warm_start import starting_checkpoint
 from fairseq_ext.training.resume import TOKENS_PER_UPDATE
 from fairseq_ext.utils.errors import UserError
+from fairseq_ext.workflows import devices
 from fairseq_ext.workflows.run.request import BEST_PER_MINUTE, BEST_RATE, Picks, Request
 from fairseq_ext.workflows.run.training import check_paths
 
@@ -36,6 +37,7 @@ SIZES = (
 GROWING = Size("dlcl_transformer_fast", 130_000, 0, 0)  # --grow-by needs depth
 THREAD_SCALING = 0.55  # n cores do the work of n ** 0.55
 CORES_PER_GPU = 300  # an estimate, not a measurement
+LEAST_PER_GPU = 2048  # tokens in an update
 CPU_BUDGET, GPU_BUDGET = 45, 60 * CORES_PER_GPU  # without --minutes
 MOST_EPOCHS, FEWEST_UPDATES = 60, 1000  # likewise
 DROPOUT_FROM_EPOCHS = ((40, 0.3), (15, 0.2), (4, 0.1), (0, 0.0))
@@ -61,10 +63,19 @@ def early_flags(request: Request) -> Namespace:
 def _budget(request: Request, gpus: int) -> float:
     """In minutes of one core."""
     if not request.minutes:
-        return GPU_BUDGET if gpus else CPU_BUDGET
-    return request.minutes * (
-        CORES_PER_GPU * (request.devices or gpus) if gpus else usable_cores() ** THREAD_SCALING
-    )
+        return GPU_BUDGET * gpus or CPU_BUDGET
+    return request.minutes * (CORES_PER_GPU * gpus if gpus else usable_cores() ** THREAD_SCALING)
+
+
+def batch_for(tokens: float, gpus: int) -> int:
+    """The best batch grows with the square root of the tokens trained on. No GPU is left nearly idle."""
+    return max(min(2 ** int(math.log2(tokens + 1) / 2), 32_768), 1024, LEAST_PER_GPU * gpus)
+
+
+def gpus_of(request: Request, asked: Namespace) -> int:
+    """On all machines."""
+    here = 0 if asked.cpu else torch.cuda.device_count()
+    return here and devices.find(here, request.devices).ranks
 
 
 def choose(request: Request, asked: Namespace, corpus: int, gpus: int) -> tuple[str, Picks]:
@@ -74,8 +85,7 @@ def choose(request: Request, asked: Namespace, corpus: int, gpus: int) -> tuple[
     size = GROWING if request.grow_by else fitting[-1]
     tokens = budget * size.tokens_per_minute
     useful = min(tokens, MOST_EPOCHS * corpus)
-    # The best batch grows with the square root of the tokens trained on.
-    batch = request.tokens_per_update or min(max(2 ** int(math.log2(useful + 1) / 2), 1024), 32_768)
+    batch = request.tokens_per_update or batch_for(useful, gpus)
     updates = max(int(round(useful / batch, -2)), FEWEST_UPDATES)
     limits = [tokens if request.minutes else 0, asked.max_update * batch, asked.max_epoch * corpus]
     epochs = min((each for each in limits if each > 0), default=updates * batch) / corpus
@@ -89,7 +99,7 @@ def choose(request: Request, asked: Namespace, corpus: int, gpus: int) -> tuple[
             batch,
             round(epochs, 1 if epochs < 10 else None),
             f"{corpus:,}",
-            "a GPU" if gpus else "the CPU",
+            f"{gpus} GPU(s)" if gpus else "the CPU",
         ),
     )
     return size.arch, Picks(dropout, batch, updates)
@@ -124,5 +134,5 @@ def with_default_model(request: Request) -> Request:
     if begun := _as_it_began(request):
         return begun
     corpus = DataFolder(request.data, asked.source_lang, asked.target_lang).tokens(asked.train_subset)
-    arch, picks = choose(request, asked, max(corpus, 1), 0 if asked.cpu else torch.cuda.device_count())
+    arch, picks = choose(request, asked, max(corpus, 1), gpus_of(request, asked))
     return replace(request, arch=arch, picks=picks)

@@ -97,6 +97,11 @@ def _batching(
         max_tokens,
         update_freq,
     )
+    if too_long := data.longer_than(args.train_subset, max_tokens):
+        logger.warning(
+            "warning: %s training pairs over the batch's %d tokens are skipped; raise --tokens-per-update",
+            *(f"{too_long:,}", max_tokens),
+        )
 
 
 def _budget(flags: Flags, request: Request, args: Any, schedule: Schedule) -> None:
@@ -167,7 +172,11 @@ def first_flags(request: Request, task: str, refuse_foreign: bool = True) -> Fla
         if not issubclass(ARCH_MODEL_REGISTRY[request.arch], DeepModel):
             raise UserError(f"the stock {request.arch} cannot grow; use --arch deep_transformer")
         flags.fixed("--grow-by", request.grow_by, "run's own --grow-by")
-    for name, wanted in ("--fp16", request.fp16), ("--bf16", request.bf16):
+    for name, wanted in (
+        ("--fp16", request.fp16),
+        ("--bf16", request.bf16),
+        ("--bf16-autocast", request.precision == "bf16-autocast"),
+    ):
         if wanted:
             flags.default(name)
     return flags

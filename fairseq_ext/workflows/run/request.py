@@ -7,7 +7,7 @@ from pathlib import Path
 from fairseq_ext.utils.defaults import Decoding
 
 BEST_PER_MINUTE, BEST_RATE = "delight_transformer_tiny", 5e-3  # the default in format 1's run folders
-PRECISIONS = ("auto", "fp32", "tf32", "bf16", "fp16")
+PRECISIONS = ("auto", "fp32", "tf32", "bf16", "bf16-autocast", "fp16")
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,12 @@ class RunFolder(OutputFolder):
     """A run begins with its first checkpoint, whose own record of the settings is the one that counts."""
 
     def __init__(self, request: Request, settings: Settings, strict: bool) -> None:
-        super().__init__(request.out, "run", settings, may_change=resume.BUDGET if strict else settings)
+        super().__init__(
+            request.out,
+            "run",
+            settings,
+            may_change=(*resume.BUDGET, *resume.PRECISION) if strict else settings,
+        )
         self.request, self.strict = request, strict
 
     def outputs(self) -> list[Path]:

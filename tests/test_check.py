@@ -1,0 +1,41 @@
+"""`fairseq-ext check`."""
+
+import json
+
+import pytest
+import torch
+
+from fairseq_ext.nn import attention, loss
+
+
+@pytest.mark.slow
+def test_everything_passes_or_says_why_it_was_skipped(cli):
+    outcome = cli("check", "--json")
+    checks = {each["name"]: each for each in json.loads(outcome.out)["checks"]}
+    assert [each for each in checks.values() if each["status"] == "fail" or not each["detail"]] == []
+    assert (
+        checks["training on all ranks"]["status"]
+        == checks["dlcl_transformer_tiny, float16"]["status"]
+        == "pass"
+    )
+    assert "stock" in checks["speed of decoding"]["detail"]
+    assert checks["--cuda-graphs"]["status"] == ("pass" if torch.cuda.is_available() else "skip")
+
+
+def test_it_catches_planted_faults(cli, monkeypatch, capfd):
+    attend = attention.attend
+
+    def without_a_mask_in_float16(q, k, v, bias, *more):
+        return attend(q, k, v, None if q.dtype == torch.float16 else bias, *more)
+
+    monkeypatch.setattr(attention, "attend", without_a_mask_in_float16)
+    monkeypatch.setattr(loss, "_HALF_FACTOR", 2.0**17)
+    with pytest.raises(SystemExit, match="1"):
+        cli("check", "--only", "dlcl_transformer_tiny, float", "--only", "fused loss, float")
+    rows = [
+        [cell.strip() for cell in line.split("|")[1:3]]
+        for line in capfd.readouterr().out.splitlines()
+        if ", float" in line
+    ]
+    assert [status for _, status in rows] == ["pass", "fail", "pass", "fail"]
+    assert cli("check", "--only", "nothing").refused("nothing")
