@@ -17,27 +17,33 @@ def search_beams(decoder: Decoder, batch: int, config: SearchConfig) -> list[lis
     # The first step has one hypothesis a sentence, as all would be alike.
     paths = np.full((batch, 1, 1), config.eos)  # [B, W, length + 1]
     sums = np.zeros((batch, 1, 1), np.float32)  # each path's running log-probability
+    beam, rows, shortest = config.beam, sentences[:, None], int(limits.min())
 
     for length in range(config.max_length + 1):
         decoder.step(Rules(config, paths, limits))
         # Twice the beam, since up to half of them end.
-        totals, parents, tokens = decoder.best(sums[:, :, -1], 2 * config.beam)
-        ends = (tokens == config.eos) & np.isfinite(totals)
-        alive = length < limits
-        for row, rank in np.argwhere(ends[:, : config.beam]).tolist():
-            if len(done := finished[sentences[row]]) < config.beam:
-                parent = parents[row, rank]
-                done.append(finish(paths[row, parent], sums[row, parent], totals[row, rank], config))
-                alive[row] &= len(done) < config.beam
-        if not alive.any():
-            break
+        totals, parents, tokens = decoder.best(sums[:, :, -1], 2 * beam)
+        ends, kept = tokens == config.eos, None
+        going: tuple[np.ndarray | slice, ...] = np.s_[:, :beam]  # the best that go on
+        if length >= shortest or ends[going].any():
+            ends &= np.isfinite(totals)
+            alive = length < limits
+            for row, rank in zip(*(each.tolist() for each in ends[going].nonzero()), strict=True):
+                if len(done := finished[sentences[row]]) < beam:
+                    parent = parents[row, rank]
+                    done.append(finish(paths[row, parent], sums[row, parent], totals[row, rank], config))
+                    if len(done) == beam:
+                        alive[row] = False
+            if not alive.all():
+                if not alive.any():
+                    break
+                kept = survivors(alive)
+                sentences, limits, ends, rows = sentences[kept], limits[kept], ends[kept], kept[:, None]
+            going = rows, ends.argsort(axis=1, kind="stable")[:, :beam]
 
-        kept = survivors(alive)
-        rows = kept[:, None]
-        ranks = ends[kept].argsort(axis=1, kind="stable")[:, : config.beam]  # the best that go on
-        parents = parents[rows, ranks]
-        paths = np.concatenate([paths[rows, parents], tokens[rows, ranks, None]], axis=2)
-        sums = np.concatenate([sums[rows, parents], totals[rows, ranks, None]], axis=2)
-        sentences, limits = sentences[kept], limits[kept]
-        decoder.regroup(None if alive.all() else kept, parents)
+        parents = parents[going]
+        paths = np.concatenate([paths[rows, parents], tokens[going][..., None]], axis=2)
+        sums = np.concatenate([sums[rows, parents], totals[going][..., None]], axis=2)
+        decoder.regroup(kept, parents)
+        rows = rows if kept is None else np.arange(len(kept))[:, None]
     return ranked(finished)

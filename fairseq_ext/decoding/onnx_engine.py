@@ -16,13 +16,16 @@ from fairseq_ext.utils.allocator import reuse_freed_memory
 from fairseq_ext.utils.defaults import EOS, UNK
 from fairseq_ext.utils.processes import usable_threads
 
+_SLOWER = ["SkipLayerNormFusion"]  # on a CPU that operator takes many times as long as the two that it replaces
+_BEST = ["totals", "parents", "tokens"]
+
 
 def _session(path: Path) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = usable_threads(), 3
     options.enable_mem_pattern = False  # every step has other shapes
     options.add_session_config_entry("session.force_spinning_stop", "1")  # the graphs take turns at the cores
-    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"], disabled_optimizers=_SLOWER)
 
 
 def _normalized(logits: np.ndarray) -> np.ndarray:
@@ -33,8 +36,8 @@ def _normalized(logits: np.ndarray) -> np.ndarray:
 class _Model:
     def __init__(self, folder: Path, description: dict[str, Any]) -> None:
         self.folder, self.first_pasts = folder, description["pasts"]
-        self.encoder, self.decoder, self.output = (
-            _session(folder / f"{name}.onnx") for name in ("encoder", "decoder", "output")
+        self.encoder, self.decoder, self.output, self.candidates = (
+            _session(folder / f"{name}.onnx") for name in ("encoder", "decoder", "output", "candidates")
         )
         self.inputs = {each.name for each in self.decoder.get_inputs()}
         self.encoded = {
@@ -96,6 +99,7 @@ class OnnxDecoder:
             [_Steps(model, source, config.allowed) for model in models],
             config.temperature,
         )
+        self.candidates = models[0].candidates
         self.parents, self.position = np.zeros((len(source), 1), np.int64), 0
 
     def advance(self, tokens: np.ndarray) -> None:
@@ -111,24 +115,16 @@ class OnnxDecoder:
         rules.apply(self.log_probs)
 
     def best(self, sums: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """As in `torch_decoder.best_candidates`, the best entries lie in the groups with the best maxima."""
         log_probs = self.log_probs
         if (lacking := count - log_probs.shape[2]) > 0:  # a wide beam over a tiny vocabulary
             log_probs = np.pad(log_probs, [(0, 0), (0, 0), (0, lacking)], constant_values=-np.inf)
         batch, width, vocabulary = log_probs.shape
-        size, rows = group_size(vocabulary, count), np.arange(batch)[:, None]
-        groups = vocabulary // size
-        grouped = log_probs.reshape(batch, width, size, groups)
-        maxima = (grouped.max(2) + sums[..., None]).reshape(batch, -1)
-        beams, firsts = np.divmod(maxima.argpartition(-count)[:, -count:], groups)  # [B, count]
-        totals = -(grouped[rows, beams, :, firsts] + sums[rows, beams, None]).reshape(batch, -1)
-        best = totals.argpartition(count - 1)[:, :count]
-        best = best[rows, totals[rows, best].argsort()]
-        which, members = np.divmod(best, size)
-        tokens = firsts[rows, which] + members * groups
+        grouped = log_probs.reshape(batch, width, -1, size := group_size(vocabulary, count))
+        inputs = {"grouped": grouped, "flat": grouped.reshape(batch, -1, size), "sums": sums}
+        totals, parents, tokens = self.candidates.run(_BEST, inputs | {"count": np.array([count])})
         if lacking > 0:
             tokens[tokens >= self.log_probs.shape[2]] = UNK
-        return -totals[rows, best], beams[rows, which], tokens
+        return totals, parents, tokens
 
     def top(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         count = min(count, self.log_probs.shape[2])

@@ -53,7 +53,7 @@ class Rules(NamedTuple):
     @property
     def ending(self) -> list[int]:
         """The sentences that must end now."""
-        return np.flatnonzero(self.paths.shape[2] > self.limits).tolist()
+        return (self.paths.shape[2] > self.limits).nonzero()[0].tolist()
 
     @property
     def may_end(self) -> bool:
@@ -141,9 +141,10 @@ def survivors(alive: np.ndarray) -> np.ndarray:
 
 def finish(path: np.ndarray, sums: np.ndarray, total: float, config: SearchConfig) -> Hypothesis:
     """End a path [length + 1], whose running log-probabilities are `sums`, at the log-probability `total`."""
-    running = np.concatenate([sums, [np.float32(total)]])
+    tokens, running = np.empty_like(path), np.empty_like(sums)
+    tokens[:-1], tokens[-1], running[:-1], running[-1] = path[1:], config.eos, sums[1:], total
     score = running[-1] / np.float32(len(path) ** config.length_penalty)
-    return Hypothesis(np.asarray(score), np.concatenate([path[1:], [config.eos]]), running[1:] - running[:-1])
+    return Hypothesis(np.asarray(score), tokens, running - sums)
 
 
 def not_finite() -> UserError:

@@ -22,6 +22,7 @@ from fairseq_ext.decoding.onnx_engine import OnnxEngine
 from fairseq_ext.decoding.search import Engine, Rules, SearchConfig, padded
 from fairseq_ext.decoding.shortlist import Shortlist
 from fairseq_ext.export import operators, tracing
+from fairseq_ext.export.candidates import write_candidates
 from fairseq_ext.utils.errors import UserError
 
 OPSET = 23
@@ -125,6 +126,7 @@ def _write_graphs(model: Any, folder: Path, int8: bool, shortlist: bool) -> list
         graphs.items(), "tracing", unit="graph", disable=None, leave=False
     ):
         _trace(module, inputs, shapes, names, folder / f"{name}.onnx")
+    write_candidates(folder / "candidates.onnx")
     return [list(past.shape[1:]) for past in first.pasts]
 
 

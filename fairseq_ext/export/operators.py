@@ -11,11 +11,14 @@ from torch import Tensor, nn
 
 from fairseq_ext.export.tracing import GraphCache
 from fairseq_ext.nn.attention import CrossAttention, SelfAttention
+from fairseq_ext.nn.cache import Cache
 from fairseq_ext.nn.context import Context
 from fairseq_ext.nn.embedding import Embedding
+from fairseq_ext.nn.feed_forward import FeedForward
+from fairseq_ext.nn.positions import Rotary
 
 # Activations get 7 bits: without VNNI, x86 adds pairs of products in 16 bits, which 8 would overflow.
-_ZERO, _REACH = 64, 63
+_LEVELS = 128
 
 
 def _attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, heads: int, *pasts: Tensor) -> Any:
@@ -33,14 +36,25 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, heads: int,
     )
 
 
+def _rotated(x: Tensor, heads: int, cache: Cache | None) -> Tensor:
+    """[B, T, d]. ONNX Runtime computes the angles once for all layers."""
+    angles = Rotary.angles(x.size(1), x.size(2) // heads, cache, x.device)
+    turns = [each.expand(*x.shape[:2], -1) for each in (angles.cos(), angles.sin())]
+    return torch.onnx.ops.symbolic(
+        "RotaryEmbedding", [x, *turns], {"interleaved": 1, "num_heads": heads}, dtype=x.dtype, shape=x.shape
+    )
+
+
 class _SelfAttention(SelfAttention):
     def forward(self, x: Tensor, context: Context | None = None) -> Tensor:
         assert context
         cache, bias = context.cache, context.bias
-        qk, v = self.qkv(x if self.unit is None else self.unit(x)).split(2 * self.inner_dim, dim=2)
-        if self.changes_qk:
-            qk = self.changed_qk(qk.unflatten(2, (2, self.heads, -1)), cache).flatten(2)
-        q, k = qk.split(self.inner_dim, dim=2)
+        q, k, v = self.qkv(x if self.unit is None else self.unit(x)).split(self.inner_dim, dim=2)
+        if self.qk_norm is None and type(self.positions) is Rotary:
+            q, k = (_rotated(each, self.heads, cache) for each in (q, k))
+        elif self.changes_qk:
+            qk = torch.stack([q, k], dim=2).unflatten(3, (self.heads, -1))
+            q, k = self.changed_qk(qk, cache).flatten(3).unbind(2)
         if self.qk_norm is not None:
             q = self.qk_norm.scale(q.unflatten(2, (self.heads, -1))).flatten(2)
         if (
@@ -77,20 +91,22 @@ def quantized(weight: Tensor) -> tuple[Tensor, Tensor]:
     return (weight.detach() / scales[:, None]).round().to(torch.int8), scales
 
 
-def int8_product(x: Tensor, levels: Tensor, scales: Tensor) -> Tensor:
-    """x [..., I] by levels [I, O]. Each token has its own scale, so that it does not depend on its batch."""
-    step, zero = torch.tensor(1 / _REACH), torch.tensor(_ZERO, dtype=torch.uint8)
-    peak = x.abs().amax(-1, keepdim=True) + 1e-12
-    rounded = torch.onnx.ops.symbolic(
-        "QuantizeLinear", [x / peak, step, zero], dtype=torch.uint8, shape=x.shape
+def int8_product(x: Tensor, levels: Tensor, scales: Tensor, relu: bool = False) -> Tensor:
+    """x [..., I], or its ReLU, by levels [I, O]. Each token has its own scale, so its batch does not matter."""
+    rows, zero = x.reshape(-1, x.size(-1)), torch.tensor(0 if relu else _LEVELS // 2, dtype=torch.uint8)
+    peaks = rows.amax(1) if relu else torch.maximum(rows.amax(1), -rows.amin(1))
+    steps = peaks.clamp_min(1e-12) / (_LEVELS - 1 if relu else _LEVELS // 2 - 1)
+    rounded = torch.onnx.ops.symbolic(  # it saturates at 0, which is the ReLU
+        "QuantizeLinear", [rows, steps, zero.expand(steps.shape)], {"axis": 0}, dtype=torch.uint8, shape=rows.shape
     )
-    return peak * torch.onnx.ops.symbolic(
+    product = torch.onnx.ops.symbolic(
         "com.microsoft::MatMulIntegerToFloat",
-        [rounded, levels, step, scales, zero],
+        [rounded, levels, torch.tensor(1.0), scales, zero],
         dtype=x.dtype,
-        shape=(*x.shape[:-1], levels.size(1)),
+        shape=(rows.size(0), levels.size(1)),
         version=1,
     )
+    return (product * steps[:, None]).view(*x.shape[:-1], levels.size(1))
 
 
 class _Int8Linear(nn.Module):
@@ -99,9 +115,14 @@ class _Int8Linear(nn.Module):
         levels, scales = quantized(linear.weight)
         self.levels, self.scales, self.bias = nn.Buffer(levels.T.contiguous()), nn.Buffer(scales), linear.bias
 
-    def forward(self, x: Tensor) -> Tensor:
-        product = int8_product(x, self.levels, self.scales)
+    def forward(self, x: Tensor, relu: bool = False) -> Tensor:
+        product = int8_product(x, self.levels, self.scales, relu)
         return product if self.bias is None else product + self.bias
+
+
+class _Int8ReluFeedForward(FeedForward):
+    def forward(self, x: Tensor, context: Context | None = None) -> Tensor:
+        return self.fc2(self.fc1(x), relu=True)
 
 
 class _Int8Table(nn.Module):
@@ -135,6 +156,8 @@ def for_tracing(model: nn.Module, int8: bool) -> Any:
         module.__class__ = {SelfAttention: _SelfAttention, CrossAttention: _CrossAttention}.get(
             type(module), type(module)
         )
+        if int8 and type(module) is FeedForward and isinstance(module.activation, nn.ReLU):
+            module.__class__ = _Int8ReluFeedForward
         for name, child in module.named_children() if int8 else ():
             if isinstance(child, nn.Linear):
                 setattr(module, name, _Int8Linear(child))

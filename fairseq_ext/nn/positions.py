@@ -73,12 +73,16 @@ class Rotary(Positions):
                 f"rotary positions turn pairs of channels, and a head has {head_dim}; change the heads"
             )
 
+    @staticmethod
+    def angles(length: int, dim: int, cache: Cache | None, device: torch.device) -> Tensor:
+        """[T, c / 2], or [c / 2] in a decoding step. In float32, as bfloat16 cannot count past 256."""
+        frequencies = torch.exp(torch.arange(0, dim, 2, device=device) * (-math.log(10000) / dim))
+        places = torch.arange(length, device=device)[:, None] if cache is None else cache.position
+        return places * frequencies
+
     def rotate(self, qk: Tensor, cache: Cache | None) -> Tensor:
         _, length, _, _, dim = qk.shape
-        # In float32 whatever the model's type, as bfloat16 cannot count past 256.
-        frequencies = torch.exp(torch.arange(0, dim, 2, device=qk.device) * (-math.log(10000) / dim))
-        places = torch.arange(length, device=qk.device)[:, None] if cache is None else cache.position
-        angles = (places * frequencies).view(-1, 1, 1, dim // 2)
+        angles = self.angles(length, dim, cache, qk.device).view(-1, 1, 1, dim // 2)
         cos, sin, pairs = angles.cos(), angles.sin(), qk.float().unflatten(-1, (-1, 2))
         if torch.compiler.is_compiling():  # compilers have no complex numbers
             first, second = pairs.unbind(-1)

@@ -48,7 +48,7 @@ def test_decoding_undoes_encoding(data):
 
 
 def test_the_codec_treats_text_as_prepare_did(data):
-    stored = list(data._dataset("train", "de"))[:120]
+    stored = list(data.dataset("train", "de"))[:120]
     assert [[*ids, EOS] for ids in data.target_codec.encode([de for _, de in pairs(120)])] == stored
 
 
