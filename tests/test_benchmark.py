@@ -3,6 +3,7 @@
 import runpy
 import subprocess
 import sys
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
@@ -35,3 +36,20 @@ def test_every_decoder_is_given_the_same_work(toy_data, tmp_path):
     ]
     assert works[0].tokens == 4 * 2 * 6
     assert works[0] == works[1] == works[2]
+
+
+@pytest.mark.slow
+def test_the_exported_decoders_are_given_the_same_work(cli, toy_data, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    deployment = runpy.run_path(str(FOLDER / "deployment.py"))
+    model = train(
+        toy_data,
+        tmp_path,
+        "--arch deep_transformer --task deep_translation --encoder-layers 1 --decoder-layers 1",
+    )
+    args = Namespace(data=toy_data, work=tmp_path)
+    for kind in "onnx", "ctranslate2":
+        folder = deployment["exported"](args, model, kind, True)
+        for shortlist in False, True:
+            assert deployment["decoding"](folder, toy_data, 4, 2, 6, shortlist)[1]().tokens == 4 * 2 * 6

@@ -7,6 +7,8 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import PIPE
+from urllib.request import urlopen
 
 import pytest
 
@@ -25,26 +27,27 @@ SMOKE = {
     "fairseq-ext prepare": "--workers 1",
     "fairseq-ext run": "--beam 1 -- --max-update 4",
     "fairseq-ext translate": "",
+    "fairseq-ext export": "",
+    "fairseq-ext serve": "--port 0",
     "fairseq-train": f"{NARROW} --max-update 1 --num-workers 0",
     "fairseq-ext study": f"--systems systems.ini --only shallow-wide --seeds 1 --updates 4 -- {NARROW}",
 }
 
 
-def readme(start, cwd, **variables):
-    """Run the README's one command that starts so, and return its standard output."""
+def started(start, cwd, **variables):
+    """The README's one command that starts so."""
     (command,) = [each for each in COMMANDS if each.startswith(start)]
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     env = os.environ | {"PATH": path} | {name: str(value) for name, value in variables.items()}
-    done = subprocess.run(
-        ["bash", "-c", f"{command} {SMOKE[start]}"],
-        cwd=cwd,
-        env=env,
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    words = ["bash", "-c", f"exec {command} {SMOKE[start]}"]
+    return subprocess.Popen(words, cwd=cwd, env=env, stdout=PIPE, stderr=PIPE, text=True)
+
+
+def readme(start, cwd, **variables):
+    with started(start, cwd, **variables) as child:
+        out, errors = child.communicate(timeout=900)
+    assert child.returncode == 0, out + errors
+    return out
 
 
 @pytest.fixture
@@ -91,7 +94,15 @@ def test_from_raw_files_to_translations(toy_data, tmp_path):
     (tmp_path / "new.en").write_text("The dog sleeps.\n\nWe see the cat.\n")
     readme("fairseq-ext prepare", tmp_path)
     assert "sacreBLEU" in readme("fairseq-ext run", tmp_path)
-    assert readme("fairseq-ext translate", tmp_path).count("\n") == 3
+    assert (translations := readme("fairseq-ext translate", tmp_path)).count("\n") == 3
+    readme("fairseq-ext export", tmp_path)
+    with started("fairseq-ext serve", tmp_path) as server:
+        try:
+            address = server.stderr.readline().split()[-1]
+            with urlopen(f"{address}/translate", b"source=en&target=de&q=The+dog+sleeps.") as reply:
+                assert json.load(reply) == {"translatedText": translations.splitlines()[0]}
+        finally:
+            server.terminate()
     readme("fairseq-train", tmp_path)
     assert (tmp_path / "checkpoints" / "checkpoint_last.pt").is_file()
 

@@ -79,7 +79,7 @@ def untrained(args: argparse.Namespace) -> tuple[Path, Path]:
 def decoding(
     folder: Path, data: Path, size: int, count: int, length: int | None, shortlist: bool
 ) -> tuple[Round, Round]:
-    """`count` sorted batches of `size` test sentences. With `length`, sources and translations have that many tokens."""
+    """`count` sorted batches of `size` test sentences. With `length`, both sides have that many tokens."""
     rows = list(
         dict.fromkeys(
             tuple(ids[: length or len(ids)][:-1])
@@ -191,8 +191,8 @@ async def ask(port: int, lines: list[str], pair: dict[str, str]) -> list[str]:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         for index, line in waiting:
             body = json.dumps(pair | {"q": line}).encode()
-            head = f"POST /translate HTTP/1.1\r\nHost: here\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
-            writer.write(head.encode() + b"\r\n\r\n" + body)
+            head = b"POST /translate HTTP/1.1\r\nHost: here\r\nContent-Type: application/json\r\n"
+            writer.write(head + b"Content-Length: %d\r\n\r\n" % len(body) + body)
             size = re.findall(rb"content-length: (\d+)", await reader.readuntil(b"\r\n\r\n"))[0]
             replies[index] = json.loads(await reader.readexactly(int(size)))["translatedText"]
         writer.close()

@@ -201,7 +201,7 @@ def measure(case: Case, rounds: int, gpu: bool) -> str:
                 f"{statistics.median(ratios):.2f}",
                 f"{min(ratios):.2f}–{max(ratios):.2f}",
                 f"{max(peaks) / 2**30:.2f}",
-                f"{statistics.median(operations) / rate:.0%}",
+                f"{statistics.median(operations) / rate:.0%}" if any(operations) else "",
             ]
         )
     where = torch.cuda.get_device_name() if gpu else f"{case.threads} thread(s)"
