@@ -86,8 +86,7 @@ def _numbered_rows(one: ParallelSet, numbers: Iterator[int], task: str) -> Itera
     """`numbers` run on from one set to the next."""
     with pairs_bar(f"{task} {one.name}", one.size) as bar:
         for row, number in zip(one.rows(), numbers, strict=False):
-            if number % 1000 == 0:
-                bar.update(1000)
+            bar.update()
             yield number, row
 
 
@@ -139,15 +138,16 @@ def _write_training(
     _require_pairs("training", writer.kept, writer.dropped)
     for own, _ in sizes:
         if not own.kept:
-            log.warning("warning: no pair of %s is left", own.name)
+            reasons = ", ".join(f"{count:,} {why}" for why, count in own.dropped.items() if count)
+            log.warning("warning: no pair of %s is left (%s)", own.name, reasons or "it is empty")
     return writer, codecs
 
 
 def _with_progress(spool: Spool) -> Generator[Batch[str], None, None]:
     with pairs_bar("encoding", spool.pairs) as bar:
         for batch in spool:
-            yield batch
             bar.update(len(batch[0]))
+            yield batch
 
 
 def _require_pairs(kind: str, kept: int, dropped: Mapping[str, int]) -> None:

@@ -81,6 +81,8 @@ class Options:
             raise UserError("sampling has no beam; drop --beam, and ask for more samples with --nbest")
         if self.samples and self.terms is not None:
             raise UserError("--terms needs beam search; drop it, or the sampling flags")
+        if not self.max_len_a and self.min_len > self.max_len_b:
+            raise UserError(f"--min-len {self.min_len} is above --max-len-b {self.max_len_b}; change one")
         if self.nbest > self.width:
             raise UserError(f"--nbest {self.nbest} is above --beam {self.beam}; raise or drop --beam")
         if self.seed != Options.seed and not self.samples:

@@ -40,6 +40,7 @@ _WORD = re.compile(rf"[{UNSPACED}{SLOT}]|[^\W{UNSPACED}]+(?:['’-][^\W{UNSPACED
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 _NUMERIC = re.compile(r"%.*[difu]|.*(?:count|num|\bn\b).*", re.IGNORECASE)
 _OPENING = re.compile(r"<(?!/|!|br\b)[^>]*(?<!/)>$")
+_ENCLOSING = ('"“”„', "«»", "()", "（）", "[]", "「」")
 _LONGEST_PHRASE, _MOST_PHRASES = 100, 20  # characters, and phrases in a sentence, that are looked for
 _LIKE_ENOUGH = 0.6  # of a phrase and its place in the translation, by difflib's ratio
 
@@ -121,6 +122,22 @@ def take_apart(line: str, keep: Collection[str]) -> Sentence:
     return found
 
 
+def _without_half_pairs(sentence: Sentence) -> Sentence:
+    """Splitting leaves quotes and brackets without their partners, which confuses a model. At an edge, they are marks."""
+    text = sentence.text
+    odd = "".join(kind for kind in _ENCLOSING if sum(map(text.count, kind)) % 2)
+    inner = text.strip(odd)
+    if inner == text or not has_words(inner):
+        return sentence
+    before, _, after = text.partition(inner := inner.strip())
+    halves = [Mark(0, before), Mark(len(text) - len(after), after)]
+    marks = [mark for mark in (*sentence.marks, *halves) if mark.text]
+    marks.sort(key=lambda mark: mark.offset)
+    return Sentence(
+        inner, sentence.spans, [mark._replace(offset=mark.offset - len(before)) for mark in marks]
+    )
+
+
 def sentences_of(whole: Sentence, language: str, split: bool) -> list[Sentence]:
     texts = [text.strip() for text in (split_sentences(whole.text, language) if split else [whole.text])]
     found, end, spans, marks = [], 0, iter(whole.spans), deque(whole.marks)
@@ -131,7 +148,7 @@ def sentences_of(whole: Sentence, language: str, split: bool) -> list[Sentence]:
         while marks and (number == len(texts) or marks[0].offset + marks[0].opens <= end):
             mark = marks.popleft()
             found[-1].marks.append(mark._replace(offset=mark.offset - start))
-    return found
+    return found if len(found) == 1 else list(map(_without_half_pairs, found))
 
 
 def with_stand_ins(text: str, stand_ins: Sequence[str]) -> str:

@@ -166,7 +166,8 @@ def _check(model: Any, folder: Path, sizes: Sequence[int], int8: bool, shortlist
         gap, weights = np.abs(ours[possible] - theirs[possible]), np.exp(ours[possible])
         divergence = weights @ (ours[possible] - theirs[possible]) / len(ours)
         if not (divergence <= INT8_TOLERANCE if int8 else gap.max() <= TOLERANCE):  # also true of NaN
-            fix = "drop --int8" if int8 else "check that training did not diverge"
+            fix = "drop --int8" if int8 else "report this, with the model's flags"
+            fix = "training has diverged" if np.isnan(ours).any() else fix
             raise UserError(
                 f"the graphs' log-probabilities differ from the model's by up to {gap.max():.2g}; {fix}"
             )

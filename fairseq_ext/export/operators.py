@@ -153,9 +153,21 @@ class ShortOutput(nn.Module):
         return (logits + mask).log_softmax(-1)
 
 
+def _unshared(module: nn.Module) -> nn.Module:
+    """A copy in which no module has two places.
+
+    Otherwise torch traces every module through a new proxy at each use, whose type and identity are not its own.
+    """
+    own = copy.copy(module)
+    own._modules = {
+        name: None if child is None else _unshared(child) for name, child in module._modules.items()
+    }
+    return own
+
+
 def for_tracing(model: nn.Module, int8: bool) -> Any:
     """A copy that shares the weights. A subclass in someone's extension is traced as it is."""
-    model = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
+    model = _unshared(copy.deepcopy(model, {id(weight): weight for weight in model.parameters()}))
     for module in list(model.modules()):
         module.__class__ = {SelfAttention: _SelfAttention, CrossAttention: _CrossAttention}.get(
             type(module), type(module)

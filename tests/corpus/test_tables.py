@@ -70,6 +70,7 @@ def test_a_column_without_sentences_is_refused_with_the_flag_that_reads_it(read,
         ("csv", "Hello.,Hallo.", "no header"),
         ("csv", "en,de\nHello, Tom.,Hallo.", "line 2: 3 columns"),
         ("csv", 'en,de\n"Hello.,Hallo.\nGo.,Geh.', "line 2: not valid CSV"),
+        ("csv", "src_lang,tgt_lang,src,tgt\nen,fr,Hi.,Salut.", "line 2 says that it is en-fr"),
         ("jsonl", '{"en": "Hi.", "fr": "Salut."}', "no en-de pairs.*'fr'"),
         ("jsonl", '{"en": "Hi.", "de": ["Hallo."]}', "line 1: de is"),
         ("jsonl", '{"en": "Hi.", "de": "\\ud83d"}', "surrogate"),
@@ -79,6 +80,18 @@ def test_a_column_without_sentences_is_refused_with_the_flag_that_reads_it(read,
 def test_what_is_ambiguous_or_broken_is_refused(read, suffix, text, message):
     with pytest.raises(UserError, match=message):
         read(suffix, text)
+
+
+@pytest.mark.parametrize("suffix", ["tsv", "csv", "jsonl"])
+def test_rows_that_state_their_languages_are_read_that_way(read, suffix):
+    names = ["Source language", "tgt_lang", "source", "target"]
+    rows = [["deu_Latn", "en", "Hallo.", "Hello."], ["English", "de-DE", "Go.", "Geh."]]
+    lines = {
+        "tsv": map("\t".join, [names, *rows]),
+        "csv": map(",".join, [names, *rows]),
+        "jsonl": (json.dumps(dict(zip(names, row, strict=True))) for row in rows),
+    }
+    assert read(suffix, "\n".join(lines[suffix])) == [("Hello.", "Hallo."), ("Go.", "Geh.")]
 
 
 def test_the_flag_must_agree_with_a_header(read):

@@ -21,7 +21,8 @@ CODEC = Codec("en", [f"w{id_}" for id_ in range(4, VOCABULARY)])
 # Tracing is slow, so each case holds many parts. Together they hold every sublayer, connection and position.
 CASES = [
     {"encoder_pattern": "sc|f|f|f|f|f|f|f|f", "encoder_connection": "dlcl", "encoder_positions": "relative"}
-    | {"decoder_pattern": "csx", "decoder_ode": "rk2", "decoder_positions": "relative", "norm_type": "rms"},
+    | {"decoder_pattern": "csx", "decoder_ode": "rk2", "decoder_positions": "relative", "norm_type": "rms"}
+    | {"share_all_embeddings": True},
     {
         "encoder_pattern": "sf|f",
         "encoder_connection": "transparent",

@@ -20,6 +20,9 @@ SENTENCES = ["The man sees the dog.", "We sleep.", "Today my friend has bought t
     [
         ("en", ["Dr. Smith paid $3.50.", "Where is the bank?"]),
         ("de", ["Am 3. Mai kam z. B. Anna.", "Sie lacht."]),
+        ("en", ['He said, "I am tired.', "It's late.", 'Go."', "(It rains.", "We stay.)", "Fine."]),
+        ("en", ["'I'm tired.", "I can't go.'", "“Stop!” he cried.", "Smith et al. (See Fig. 2) show it."]),
+        ("de", ["„Ich bin müde.", "Ich will schlafen“, sagte er."]),
         ("en", ["1. Open the door."]),
         ("zh", ["你好。", "银行在哪里？"]),
     ],
@@ -113,3 +116,11 @@ def test_the_hub_scores_and_continues_text_with_a_language_model(cli, toy_data, 
     hub = DeepLanguageModel.from_pretrained(str(tmp_path), "checkpoint_last.pt").eval()
     assert hub.sample("We sleep", max_len_b=8).startswith("We sleep")
     assert hub.score(SENTENCES[0])["positional_scores"].isfinite().all()
+
+
+@pytest.mark.parametrize("shape", ['"{} {} {}"', "({} {}) {}", "<i>“{} {}”</i> {}"])
+def test_each_sentence_of_a_quotation_is_translated(model, shape):
+    translator = fairseq_ext.load(model)
+    assert translator.translate([shape.format(*SENTENCES)]) == [
+        shape.format(*translator.translate(SENTENCES))
+    ]

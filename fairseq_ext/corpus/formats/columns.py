@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
+from fairseq_ext.corpus.formats import Row
 from fairseq_ext.corpus.languages import matching
 from fairseq_ext.utils.errors import UserError
 
@@ -11,6 +13,9 @@ Columns = tuple[int, int]
 _ROLES = (("source", "target"), ("src", "tgt"), ("src", "trg"))
 # What may stand beside a language, as in `text_en` or `German translation`.
 _FILLERS = {"text", "sentence", "segment", "original", "translation", "source", "target", "src", "tgt", "trg"}
+_LANGUAGE_FIELDS = [
+    re.compile(rf"\s*({role})[-_ ]?lang(uage)?\s*", re.I) for role in ("source|src", "target|tgt|trg")
+]
 
 
 def label_of(name: str) -> str:
@@ -46,3 +51,29 @@ def named_columns(names: Sequence[str], languages: tuple[str, str], place: str) 
         if first in labels and second in labels:
             return labels.index(first), labels.index(second)
     return None
+
+
+def language_fields(names: Sequence[str], languages: tuple[str, str], place: str) -> list[int]:
+    """The two columns, such as `src_lang` and `tgt_lang`, that say what a row's source and target are in."""
+    found = [[n for n, name in enumerate(names) if field.fullmatch(name)] for field in _LANGUAGE_FIELDS]
+    by_role = None in language_columns(names, languages, place)
+    return [own[0] for own in found] if all(found) and by_role else []
+
+
+@lru_cache(maxsize=64)
+def _order(stated: tuple[str, ...], languages: tuple[str, str]) -> list[int]:
+    return [*matching(stated, *languages), *matching(stated, *languages[::-1])]
+
+
+def as_stated(
+    pair: Row, stated: Sequence[object], languages: tuple[str, str], path: object, line: int
+) -> Row:
+    """A source and a target in the order of `languages`, given what their `language_fields` hold."""
+    if not any(stated):
+        return pair
+    names = tuple(str(each).strip().strip('"')[:40] for each in stated)
+    if sorted(order := _order(names, languages)) != [0, 1]:
+        raise UserError(
+            f"{path}, line {line} says that it is {'-'.join(names)}; keep only the {'-'.join(languages)} pairs"
+        )
+    return pair[order[0]], pair[order[1]]

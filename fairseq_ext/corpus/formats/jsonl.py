@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_ext.corpus.formats import Row
-from fairseq_ext.corpus.formats.columns import named_columns
+from fairseq_ext.corpus.formats.columns import as_stated, language_fields, named_columns
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.text import one_line, read_lines
 
@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 def read_jsonl(path: Path, languages: tuple[str, str]) -> Iterator[Row]:
     """Objects that lack a side, or have null for it, are left out."""
     choose = lru_cache(maxsize=64)(lambda keys: named_columns(keys, languages, str(path)))
+    fields = lru_cache(maxsize=64)(lambda keys: language_fields(keys, languages, str(path)))
     pairs, left_out, first = 0, 0, ""
     for number, line in enumerate(read_lines(path), start=1):
         if not line.strip():
@@ -27,7 +28,8 @@ def read_jsonl(path: Path, languages: tuple[str, str]) -> Iterator[Row]:
         sides = [keys[column] for column in choose(keys) or ()]
         if sides and all(record[key] is not None for key in sides):
             pairs += 1
-            yield tuple(_text(record, key, path, number) for key in sides)
+            pair = tuple(_text(record, key, path, number) for key in sides)
+            yield as_stated(pair, [record[keys[n]] for n in fields(keys)], languages, path, number)
         else:
             left_out += 1
             first = first or f"line {number} has the keys {', '.join(map(repr, keys))[:200]}"

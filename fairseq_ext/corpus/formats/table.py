@@ -9,7 +9,14 @@ from typing import Any
 
 from fairseq_ext.corpus.cleaning import UNSPACED
 from fairseq_ext.corpus.formats import Row
-from fairseq_ext.corpus.formats.columns import Columns, label_of, language_columns, named_columns
+from fairseq_ext.corpus.formats.columns import (
+    Columns,
+    as_stated,
+    label_of,
+    language_columns,
+    language_fields,
+    named_columns,
+)
 from fairseq_ext.corpus.languages import base_language, is_major_language
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.text import MAX_LINE_BYTES, read_lines
@@ -48,11 +55,13 @@ class Layout:
     skip: int  # the header and the rows above it
     columns: Columns
     model: Line  # the header, or else the first row
+    languages: tuple[str, str]
+    stated: Sequence[int] = ()  # the columns that name each row's languages
 
     def pairs(self, path: Path, lines: Iterable[Line], separator: str, fix: str) -> Iterator[Row]:
         """The chosen cells of the rows below the header. `fix` is the advice for a row of the wrong width."""
         (model_number, model), (source, target) = self.model, self.columns
-        needed = max(self.columns) + 1
+        needed = max(*self.columns, *self.stated) + 1
         for number, cells in lines:
             if self.skip and cells == model:  # files joined end to end repeat their header
                 continue
@@ -65,7 +74,8 @@ class Layout:
                 raise UserError(
                     f"{path}, line {number}: {len(cells)} columns, but line {model_number} has {len(model)}; {fix}"
                 )
-            yield cells[source], cells[target]
+            pair = cells[source], cells[target]
+            yield as_stated(pair, [cells[n] for n in self.stated], self.languages, path, number)
 
 
 def choose_layout(
@@ -81,8 +91,9 @@ def choose_layout(
                 f"{path}, line {model[0]}: the header and --tsv-columns name different columns; "
                 "fix the header or leave out the flag"
             )
-        return Layout(skip, columns, model)
-    layout = Layout(skip, named or (0, 1), model)
+        return Layout(skip, columns, model, languages)
+    stated = language_fields(model[1], languages, str(path)) if named else []
+    layout = Layout(skip, named or (0, 1), model, languages, stated)
     body = [cells for _, cells in head[skip:] if len(cells) > max(layout.columns)]
     if not named or len(model[1]) > 2:
         _refuse_identifiers(path, body, layout.columns, languages)
