@@ -4,7 +4,7 @@ import importlib.util
 import json
 import logging
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from fairseq_ext.config import presets
@@ -50,7 +50,9 @@ _DECODING_OVERRULES = {
 }
 
 
-def _pairs(changed: set[str], needs: dict[str, str], overrules: dict[str, tuple[str, ...]]) -> Iterator[str]:
+def _pairs(
+    changed: set[str], needs: dict[str, str], overrules: Mapping[str, tuple[str, ...]]
+) -> Iterator[str]:
     for name, other in needs.items():
         if name in changed and other not in changed:
             yield f"{dashed(name)} does nothing without {dashed(other)}; add that or drop it"

@@ -34,9 +34,11 @@ class Progress(NamedTuple):
         """None if the token would run on from a term, and so make another word of it."""
         if self.just_met and not boundary(previous, token):
             return None
-        for begun in filter(
-            None, (self.begun and (*self.begun, token), boundary(previous, token) and (token,))
-        ):
+        continued, new = (
+            (*self.begun, token) if self.begun else (),
+            (token,) if boundary(previous, token) else (),
+        )
+        for begun in filter(None, (continued, new)):
             if begun in self.unmet:
                 return Progress(tuple(term for term in self.unmet if term != begun), (), True)
             if any(term[: len(begun)] == begun for term in self.unmet):

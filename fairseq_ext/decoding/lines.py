@@ -150,7 +150,7 @@ class LineTranslator:
                 f"there are {len(rows[0]):,} sources and {len(rows[1]):,} targets; give as many of each"
             )
         lengths = np.array([list(map(len, side)) for side in rows]).T
-        fits = (lengths <= self.engine.max_positions).all(1)
+        fits = (lengths <= self.engine.max_positions).min(1)
         scores = np.full(len(fits), -math.inf)
         for batch in pieces.batches(
             fits.nonzero()[0].tolist(), lengths.max(1).tolist().__getitem__, max_tokens
@@ -218,7 +218,7 @@ class LineTranslator:
             progress = False
 
         marked = [(job, job.sentence.phrases()) for job in jobs if job.sentence.marks or job.sentence.spans]
-        asked = [(job, phrase, []) for job, phrases in marked for phrase in phrases.values()]
+        asked = [(job, phrase, list[str]()) for job, phrases in marked for phrase in phrases.values()]
         answers = iter(self._drafts(asked, Options(), glossary, progress=False))
         for job, phrases in marked:
             found = {index: next(answers)[0].text for index in phrases}

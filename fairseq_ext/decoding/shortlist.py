@@ -20,7 +20,7 @@ class Shortlist(NamedTuple):
     def allowed(self, source: np.ndarray) -> Allowed:
         own = np.tile(self.always, (len(source), 1))  # [B, V]
         np.put_along_axis(own, self.translations[source].reshape(len(source), -1), True, axis=1)
-        columns = own.any(0)
+        columns = own.max(0)
         columns[np.flatnonzero(~columns)[: -columns.sum() % _MULTIPLE]] = True
         return Allowed(
             np.flatnonzero(columns), np.where(own[:, None, columns], np.float32(0), np.float32(-np.inf))

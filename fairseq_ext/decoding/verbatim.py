@@ -123,7 +123,7 @@ def take_apart(line: str, keep: Collection[str]) -> Sentence:
 
 
 def _without_half_pairs(sentence: Sentence) -> Sentence:
-    """Splitting leaves quotes and brackets without their partners, which confuses a model. At an edge, they are marks."""
+    """Splitting parts a quote or bracket from its partner, which confuses a model. At an edge it becomes a mark."""
     text = sentence.text
     odd = "".join(kind for kind in _ENCLOSING if sum(map(text.count, kind)) % 2)
     inner = text.strip(odd)
@@ -214,7 +214,7 @@ def put_together(
             moved = [*places[:index], *found, *places[index + 2 :]]
             places = moved if moved == sorted(moved) else places
 
-    edits = []  # start, end, and the text that takes their place
+    edits: list[tuple[int, int, str]] = []  # start, end, and the text that takes their place
     for mark, place in zip(sentence.marks, accumulate(places, max), strict=True):
         leads = mark.offset <= 0 or (mark.opens and place < len(translation))
         text = (

@@ -153,6 +153,9 @@ class ShortOutput(nn.Module):
         return (logits + mask).log_softmax(-1)
 
 
+_FUSED: dict[type, type] = {SelfAttention: _SelfAttention, CrossAttention: _CrossAttention}
+
+
 def _unshared(module: nn.Module) -> nn.Module:
     """A copy in which no module has two places.
 
@@ -169,9 +172,7 @@ def for_tracing(model: nn.Module, int8: bool) -> Any:
     """A copy that shares the weights. A subclass in someone's extension is traced as it is."""
     model = _unshared(copy.deepcopy(model, {id(weight): weight for weight in model.parameters()}))
     for module in list(model.modules()):
-        module.__class__ = {SelfAttention: _SelfAttention, CrossAttention: _CrossAttention}.get(
-            type(module), type(module)
-        )
+        module.__class__ = _FUSED.get(type(module), type(module))
         if int8 and type(module) is FeedForward and isinstance(module.activation, nn.ReLU):
             module.__class__ = _Int8ReluFeedForward
         for name, child in module.named_children() if int8 else ():

@@ -20,7 +20,7 @@ class DeepEncoder(Encoder, FairseqEncoder):
         super().__init__(embed, stack)
         self.dictionary = dictionary
 
-    def forward(
+    def forward(  # type: ignore[override]
         self,
         src_tokens: Tensor,
         src_lengths: Tensor | None = None,
@@ -47,6 +47,10 @@ class DeepEncoder(Encoder, FairseqEncoder):
 
 
 class DeepDecoder(Decoder, FairseqIncrementalDecoder):
+    init_incremental_state: Any  # these three are fairseq's, which has no types
+    get_incremental_state: Any
+    set_incremental_state: Any
+
     def __init__(
         self,
         dictionary: Dictionary,
@@ -96,7 +100,7 @@ class DeepDecoder(Decoder, FairseqIncrementalDecoder):
     def output_layer(self, features: Tensor, **_: Any) -> Tensor:
         return features if self.output_projection is None else self.output_projection(features)
 
-    def forward(
+    def forward(  # type: ignore[override]
         self,
         prev_output_tokens: Tensor,
         encoder_out: EncoderOut | None = None,

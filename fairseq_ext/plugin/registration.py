@@ -59,21 +59,15 @@ def _add_preset(model: str, kind: type, resolver: Callable[..., None], arch: str
 def register_all() -> None:
     for component in COMPONENTS:
         register(*component)
-    for table, *family in (
-        (
-            presets.TRANSLATION,
-            "deep_transformer",
-            DeepTransformer,
-            functools.partial(resolve, sides=TWO_STACKS),
-        ),
-        (
-            presets.LANGUAGE_MODELS,
-            "deep_transformer_lm",
-            DeepLanguageModel,
-            functools.partial(resolve, sides=DECODER_ONLY),
-        ),
-        (presets.MASKED_LMS, "lvbert", MaskedLanguageModel, resolve_bert),
-    ):
-        table.subscribe(functools.partial(_add_preset, *family))
+    translation, language_model = (
+        functools.partial(resolve, sides=sides) for sides in (TWO_STACKS, DECODER_ONLY)
+    )
+    presets.TRANSLATION.subscribe(
+        functools.partial(_add_preset, "deep_transformer", DeepTransformer, translation)
+    )
+    presets.LANGUAGE_MODELS.subscribe(
+        functools.partial(_add_preset, "deep_transformer_lm", DeepLanguageModel, language_model)
+    )
+    presets.MASKED_LMS.subscribe(functools.partial(_add_preset, "lvbert", MaskedLanguageModel, resolve_bert))
     _add_preset("lvbert", MaskedLanguageModel, resolve_bert, PRETRAINED, None)
     load_installed()

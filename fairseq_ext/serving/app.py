@@ -75,7 +75,7 @@ class Service:
             raise HTTPException(400, f"{problem}; this server has {', '.join(map('-'.join, self.batchers))}")
         return pairs[0]
 
-    def _texts(self, given: object) -> list[str]:
+    def _texts(self, given: Any) -> list[str]:
         texts = given if isinstance(given, list) else [given]
         if not given or not all(isinstance(text, str) for text in texts):
             raise HTTPException(400, "q must be a text or a list of texts")
@@ -97,7 +97,7 @@ class Service:
         if (count := str(fields.get("alternatives") or 0)) not in map(str, range(MOST_ALTERNATIVES + 1)):
             raise HTTPException(400, f"alternatives must be from 0 to {MOST_ALTERNATIVES}")
 
-        documents, nbest = list(map(kind, texts)), 1 + int(count)
+        documents, nbest = [kind(text) for text in texts], 1 + int(count)
         try:
             future = self.batchers[pair].submit([line for each in documents for line in each.lines], nbest)
             found = await asyncio.wrap_future(future)

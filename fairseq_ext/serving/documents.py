@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from html.parser import HTMLParser
 from typing import Protocol
 
@@ -92,4 +92,4 @@ class Html(HTMLParser):
         return "".join(parts)
 
 
-FORMATS: dict[str, type[Text] | type[Html]] = {"text": Text, "html": Html}
+FORMATS: dict[str, Callable[[str], Document]] = {"text": Text, "html": Html}

@@ -15,7 +15,7 @@ def _copy(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
     for pair in pairs:
         alike[pair[0].dtype, pair[1].dtype].append(pair)
     for group in alike.values():
-        torch._foreach_copy_(*map(list, zip(*group, strict=True)))
+        torch._foreach_copy_([to for to, _ in group], [source for _, source in group])
 
 
 class FP16Optimizer(optim.FP16Optimizer):  # checkpoints record the class's name

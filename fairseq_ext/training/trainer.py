@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from fairseq import checkpoint_utils, optim, utils
@@ -89,7 +89,7 @@ class DeepTrainer(Trainer):
         self.resumed_from: tuple[dict[str, Any], tuple[int, int]] | None = None  # a position and its layout
         self.stock_layerdrop = any(isinstance(part, LayerDropModuleList) for part in model.modules())
         if isinstance(model, Model):
-            model.warn_of_risks()
+            cast(Any, model).warn_of_risks()  # of the plug-in's subclass
         else:
             warn_of_stock_post_norm(self.cfg.model)
         self.growth = Growth(self)  # last, as the lines above must see the full depth

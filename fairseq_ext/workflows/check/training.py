@@ -36,7 +36,12 @@ def _data(folder: Path) -> Path:
             ("en", "de"), zip(*sentence_pairs(3000, seed=1), strict=True), strict=True
         ):
             write_lines(folder / f"text.{language}", [lines])
-        text = {"train": folder / "text", "test": folder / "text", "valid_every": 50, "keep_overlap": True}
+        text: dict[str, Any] = {
+            "train": folder / "text",
+            "test": folder / "text",
+            "valid_every": 50,
+            "keep_overlap": True,
+        }
         prepare(source_lang="en", target_lang="de", out=folder / "data", workers=1, **text)
     return folder / "data"
 

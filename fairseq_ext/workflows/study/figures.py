@@ -45,10 +45,12 @@ def draw_curves(study: dict[str, Any], path: Path) -> None:
     figure = Figure(figsize=(8, 4.5), layout="constrained")
     axes = figure.subplots()
     for index, (name, system) in enumerate(_ranked(study).items()):
-        style = {"color": colormaps["tab10"](index % 10), "linestyle": "-" if index < 10 else "--"}
+        color, line = colormaps["tab10"](index % 10), ".-" if index < 10 else ".--"
         for seed, curve in enumerate(values(system, "curve")):
             label = None if seed else name
-            axes.plot(*zip(*curve, strict=True), marker=".", linewidth=1, label=label, **style)
+            axes.plot(
+                [x for x, _ in curve], [y for _, y in curve], line, color=color, linewidth=1, label=label
+            )
     axes.set(xlabel="Updates", ylabel="Validation loss, bits a token (a line for each seed)")
     if axes.lines:
         figure.legend(loc="outside right upper", frameon=False)

@@ -114,7 +114,7 @@ def measure(entries: dict[str, Entry], data: DataFolder, budget: Budget) -> dict
     logger.info("timing the decoders; leave the machine alone")
     speeds = _decoding_speeds(sound, data)
     logger.info("testing the differences")
-    systems = {}
+    systems: dict[str, dict[str, Any]] = {}
     for name, entry in entries.items():
         system = entry.seeds[0].system
         systems[name] = {
@@ -136,6 +136,6 @@ def measure(entries: dict[str, Entry], data: DataFolder, budget: Budget) -> dict
     return {"budget": asdict(budget), "systems": systems}
 
 
-def values(system: dict[str, Any], key: str) -> list[float]:
+def values(system: dict[str, Any], key: str) -> list[Any]:
     """Over the seeds that did not diverge."""
     return [run[key] for run in system["runs"] if not run["diverged"]]
