@@ -22,7 +22,10 @@ root=$out weight=${WEIGHT:-2} decoding=(--beam 4)
 [[ $wanted == beam ]] || decoding=(--sampling)
 
 [[ -f $root/reverse/results.json ]] || out=$root/reverse stage fairseq-ext run --reverse
-[[ " ${user_run_flags[*]:-} " != *" --dry-run "* ]] || exit 0
+if [[ " ${user_run_flags[*]:-} " == *" --dry-run "* ]]; then
+  echo "A dry run covers the reverse model alone. Translating MONO and training on the mix follow it." >&2
+  exit 0
+fi
 [[ -f $root/synthetic.en && ! -e $root/synthetic.parts ]] ||
   fairseq-ext backtranslate "$root/reverse/model.pt" --input "$(absolute "$MONO")" --out "$root/synthetic" "${decoding[@]}"
 [[ -d $root/data ]] ||

@@ -11,6 +11,7 @@ from fairseq.sequence_generator import SequenceGenerator
 import fairseq_ext
 from fairseq_ext.checkpoints import store
 from fairseq_ext.plugin.loading import load_model
+from fairseq_ext.utils.text import read_lines
 from tests.helpers import train
 
 LINES = ["The man sees the dog.", "We sleep.", "Today my friend has bought the big book."]
@@ -129,3 +130,17 @@ def test_it_gives_the_translations_of_fairseqs_own_search(toy_data, tmp_path, fl
 def test_a_beam_may_be_wider_than_the_vocabulary(model):
     translator = fairseq_ext.load(model)
     assert translator.translate(LINES[1:2], beam=len(translator.target.symbols) + 9)[0]
+
+
+@pytest.mark.parametrize("suffix", [".gz", ".xz", ".bz2"])
+def test_an_output_is_compressed_as_its_name_says(cli, toy_model, tmp_path, suffix):
+    (tmp_path / "in").write_text("We sleep.\n")
+    command = "translate", toy_model, "--input", tmp_path / "in"
+    cli(*command, "--output", tmp_path / f"out{suffix}")
+    assert list(read_lines(tmp_path / f"out{suffix}")) == cli(*command).out.splitlines()
+
+
+def test_back_translation_with_the_forward_model_is_refused(cli, toy_model, tmp_path):
+    (tmp_path / "mono.de").write_text("Wir schlafen.\n")
+    outcome = cli("backtranslate", toy_model, "--input", tmp_path / "mono.de", "--out", tmp_path / "pairs")
+    assert outcome.refused("reverse model")

@@ -95,6 +95,8 @@ def codecs(state: Checkpoint, name: Path, data: Path | None = None) -> tuple[Cod
 
 def codecs_like(path: Path, count: int) -> list[Codec]:
     """Those of a checkpoint or a data folder of `count` languages, to prepare more text in the same way."""
+    if (path / "model.pt").is_file():
+        raise UserError(f"{path} is a run's folder; name {path / 'model.pt'}")
     if not path.is_dir():
         found = stored_codecs(load(path))
     elif (path / "dict.txt").is_file():

@@ -36,9 +36,14 @@ COMMANDS = {
     "search": ("search", "find the best pattern in a trained supernet"),
     "glue": ("glue", "fine-tune a masked LM on GLUE, and score it"),
 }
+_RUNTIME = "only translate, score-pairs and serve work without it, on an ONNX folder"
 _REMEDIES = {
     "fairseq": "run `fairseq-ext setup`",
-    "torch": "only an ONNX folder works without it, so name one or run `pip install torch`",
+    "torch": f"{_RUNTIME}; for the rest, install fairseq-ext with its dependencies",
+    **dict.fromkeys(
+        ("filelock", "lxml", "matplotlib", "omegaconf", "sacrebleu", "tabulate"),
+        "install fairseq-ext with its dependencies",
+    ),
     **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "run `pip install onnxruntime onnxscript`"),
     **dict.fromkeys(("starlette", "uvicorn"), "run `pip install starlette uvicorn python-multipart`"),
 }

@@ -25,6 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output", type=Path, metavar="F", help="a new file (default: standard output)")
     about = "the base-2 log-probability is divided by length ** X; 0 gives the sum (default: 1)"
     add("--lenpen", type=finite, default=UNSET, metavar="X", help=about)
+    about = "give URLs, tags, emoji, placeholders and capitals to the model as they are"
+    add("--no-protect", action="store_false", dest="protect", help=about)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -39,7 +39,9 @@ def run(args: argparse.Namespace) -> None:
     translator.search([], **search)
     stdin: Any = sys.stdin
     given: Iterable[list[str]] = (
-        [list(read_lines(args.input))] if args.input else arriving_lines(stdin.buffer, "standard input")
+        arriving_lines(stdin.buffer, "standard input")
+        if args.input in (None, Path("-"))
+        else [list(read_lines(args.input))]
     )
 
     def answers() -> Iterator[list[str]]:

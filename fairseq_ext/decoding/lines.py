@@ -8,22 +8,23 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, NamedTuple
 
-import numpy as np
 from tqdm import tqdm
 
 from fairseq_ext.corpus.codec import Codec
 from fairseq_ext.corpus.sentences import join_sentences
-from fairseq_ext.decoding import capitals, pieces, verbatim
+from fairseq_ext.decoding import capitals, pairs, pieces, verbatim
+from fairseq_ext.decoding.constrained import Term
 from fairseq_ext.decoding.glossary import Glossary
 from fairseq_ext.decoding.options import Options
 from fairseq_ext.decoding.pieces import LONGEST_PIECE, Piece
-from fairseq_ext.decoding.search import Engine, Hypothesis, padded
+from fairseq_ext.decoding.search import Engine, Hypothesis
 from fairseq_ext.decoding.verbatim import Sentence
-from fairseq_ext.utils.defaults import EOS, PAD, UNK, Decoding
+from fairseq_ext.utils.defaults import UNK, Decoding
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.text import one_line
 
 logger = logging.getLogger(__name__)
+_ATTEMPTS = 4  # at a sentence with stand-ins
 
 
 class Translation(NamedTuple):
@@ -51,6 +52,8 @@ class _Job:
     tags: str = ""  # of the line, which each of its sentences gets
     in_capitals: bool = False
     stand_ins: list[str] = field(default_factory=list)
+    copied: list[str] = field(default_factory=list)  # those of them that the best draft has
+    tried: set[str] = field(default_factory=set)
     drafts: list[_Draft] = field(default_factory=list)
 
 
@@ -137,30 +140,25 @@ class LineTranslator:
         *,
         lenpen: float = Decoding.lenpen,
         max_tokens: int = Decoding.max_tokens,
+        protect: bool = True,
         first_number: int = 1,
     ) -> list[float]:
         """The score of each target as a translation of its source. A pair too long for the model gets -inf."""
         Options(lenpen=lenpen, max_tokens=max_tokens)
-        rows = [
-            [(*ids, EOS) for ids in codec.encode(_lines_of(lines))]
-            for codec, lines in ((self.source, sources), (self.target, targets))
-        ]
-        if len(rows[0]) != len(rows[1]):
+        sides = _lines_of(sources), _lines_of(targets)
+        if len(sides[0]) != len(sides[1]):
             raise UserError(
-                f"there are {len(rows[0]):,} sources and {len(rows[1]):,} targets; give as many of each"
+                f"there are {len(sides[0]):,} sources and {len(sides[1]):,} targets; give as many of each"
             )
-        lengths = np.array([list(map(len, side)) for side in rows]).T
-        fits = (lengths <= self.engine.max_positions).min(1)
-        scores = np.full(len(fits), -math.inf)
-        for batch in pieces.batches(
-            fits.nonzero()[0].tolist(), lengths.max(1).tolist().__getitem__, max_tokens
-        ):
-            source, target = (padded([side[row] for row in batch], left=side is rows[0]) for side in rows)
-            totals = np.where(target == PAD, 0, self.engine.score(source, target)).sum(1)
-            scores[batch] = totals / lengths[batch, 1] ** float(lenpen) / math.log(2)
-        if too_long := (np.flatnonzero(~fits) + first_number).tolist():
+        codecs = self.source, self.target
+        given: list[pairs.Pair | None] = list(zip(*sides, strict=True))
+        if protect and self.source.subwords:
+            given = [pairs.as_shown(pair, codecs, self._stand_ins) for pair in zip(*sides, strict=True)]
+        found = iter(pairs.scores(self.engine, codecs, list(filter(None, given)), lenpen, max_tokens))
+        scores = [next(found) if pair else 0.0 for pair in given]
+        if too_long := [number for number, score in enumerate(scores, first_number) if score == -math.inf]:
             logger.warning("warning: line %s is too long for the model, and scores -inf", numbered(too_long))
-        return scores.tolist()
+        return scores
 
     def hypotheses(
         self, wanted: Sequence[Piece], options: Options, progress: bool = False
@@ -185,6 +183,13 @@ class LineTranslator:
         spelt = zip(every, self.source.encode(every), self.target.encode(every), strict=True)
         return {each for each, source, target in spelt if UNK not in source + target}
 
+    def _next_stand_ins(self, job: _Job, swap: bool) -> list[str]:
+        chosen = (
+            job.sentence.stand_ins(self._stand_ins, job.copied, job.tried, swap) if job.sentence.spans else []
+        )
+        job.tried.update(chosen)
+        return chosen
+
     def _jobs(self, line: str, number: int, options: Options) -> list[_Job]:
         """None for a line that is copied. Text that is already in subwords goes to the model as it is."""
         tags, line = self.source.leading_symbols(line.strip())
@@ -200,30 +205,26 @@ class LineTranslator:
         return jobs
 
     def _work(self, jobs: list[_Job], options: Options, progress: bool) -> None:
-        """Fill in each job's drafts. Where the model did not copy the stand-ins, others get one try."""
+        """Fill in each job's drafts. Stand-ins that the model did not copy are replaced, and it tries again."""
         glossary, pending = options.glossary(), jobs
-        for second_try in False, True:
-            tried = [
-                job.sentence.stand_ins(self._stand_ins, second_try) if job.sentence.spans else []
-                for job in pending
+        for attempt in range(_ATTEMPTS):
+            asked = [
+                (job, job.sentence.text, self._next_stand_ins(job, swap=attempt == 2)) for job in pending
             ]
-            texts = [(job, job.sentence.text, each) for job, each in zip(pending, tried, strict=True)]
-            for job, stand_ins, drafts in zip(
-                pending, tried, self._drafts(texts, options, glossary, progress), strict=True
-            ):
-                faults = verbatim.miscopied(stand_ins, drafts[0].text)
-                if not second_try or faults < verbatim.miscopied(job.stand_ins, job.drafts[0].text):
-                    job.stand_ins, job.drafts = stand_ins, drafts
-            pending = [job for job in pending if verbatim.miscopied(job.stand_ins, job.drafts[0].text)]
-            progress = False
+            found = self._drafts(asked, options, glossary, progress and not attempt)
+            for (job, _, stand_ins), drafts in zip(asked, found, strict=True):
+                copied = verbatim.copied(stand_ins, drafts[0].text)
+                if not attempt or copied.count("") < job.copied.count(""):
+                    job.stand_ins, job.copied, job.drafts = stand_ins, copied, drafts
+            pending = [job for job in pending if job.copied != job.stand_ins]
 
         marked = [(job, job.sentence.phrases()) for job in jobs if job.sentence.marks or job.sentence.spans]
-        asked = [(job, phrase, list[str]()) for job, phrases in marked for phrase in phrases.values()]
+        asked = [(job, phrase, []) for job, phrases in marked for phrase in phrases.values()]
         answers = iter(self._drafts(asked, Options(), glossary, progress=False))
         for job, phrases in marked:
-            found = {index: next(answers)[0].text for index in phrases}
+            own = {index: next(answers)[0].text for index in phrases}
             job.drafts = [
-                draft._replace(text=verbatim.put_together(job.sentence, job.stand_ins, draft.text, found))
+                draft._replace(text=verbatim.put_together(job.sentence, job.stand_ins, draft.text, own))
                 for draft in job.drafts
             ]
 
@@ -235,28 +236,20 @@ class LineTranslator:
         progress: bool,
     ) -> list[list[_Draft]]:
         """For each text of a job, with its stand-ins."""
+        plain = [
+            capitals.ordinary_case(text, self.source) if job.in_capitals else text for job, text, _ in texts
+        ]
         shown = [
-            job.tags
-            + verbatim.with_stand_ins(
-                capitals.ordinary_case(text, self.source) if job.in_capitals else text, stand_ins
-            )
-            for job, text, stand_ins in texts
+            job.tags + verbatim.with_stand_ins(text, stand_ins)
+            for (job, _, stand_ins), text in zip(texts, plain, strict=True)
         ]
         cut = []
-        for (job, *_), text, ids in zip(texts, shown, self.source.encode(shown), strict=True):
+        for (job, *_), text, ids in zip(texts, plain, self.source.encode(shown), strict=True):
             rows = pieces.cut(ids, self.source, self.longest, job.place[0])
-            cut.append(
-                [
-                    Piece(
-                        row,
-                        self._terms(glossary, text if len(rows) == 1 else self.source.decode(row))
-                        if glossary
-                        else (),
-                        (options.seed, *job.place, index) if options.samples else (),
-                    )
-                    for index, row in enumerate(rows)
-                ]
-            )
+            seeds = [
+                (options.seed, *job.place, index) if options.samples else () for index in range(len(rows))
+            ]
+            cut.append(list(map(Piece, rows, self._terms(glossary, text, rows), seeds)))
         found = self.hypotheses([piece for own in cut for piece in own], options, progress)
 
         def draft(piece: Piece, hypothesis: Hypothesis) -> _Draft:
@@ -278,9 +271,17 @@ class LineTranslator:
             for (job, *_), own in zip(texts, drafts, strict=True)
         ]
 
-    def _terms(self, glossary: Glossary, text: str) -> tuple[tuple[int, ...], ...]:
-        """The target terms that a text calls for, as ids. One that begins another is met along with it."""
-        terms = glossary.terms_for(text)
+    def _terms(
+        self, glossary: Glossary | None, text: str, rows: Sequence[Sequence[int]]
+    ) -> list[tuple[Term, ...]]:
+        """For each piece of a text. A stand-in is no part of the text, and so calls for no term."""
+        if not (glossary and (wanted := glossary.terms_for(text))):
+            return [()] * len(rows)
+        own = [wanted] if len(rows) == 1 else (glossary.terms_for(self.source.decode(row)) for row in rows)
+        return [self._spelt([term for term in terms if term in wanted]) for terms in own]
+
+    def _spelt(self, terms: list[str]) -> tuple[Term, ...]:
+        """Target terms as ids. One that begins another is met along with it."""
         rows = [tuple(ids) for ids in self.target.encode(terms)]
         for term, ids in zip(terms, rows, strict=True):
             if UNK in ids or not ids:

@@ -11,7 +11,7 @@ import re
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, islice, pairwise, zip_longest
 from typing import NamedTuple
 
 import regex
@@ -20,7 +20,16 @@ from fairseq_ext.corpus.cleaning import UNSPACED
 from fairseq_ext.corpus.sentences import split_sentences
 
 SLOT = "\N{OBJECT REPLACEMENT CHARACTER}"  # where a word-like span stood
-NAMES = ("Tom", "John", "Bob", "Ken", "Jim", "Anna", "Peter", "David")
+NAMES = (
+    "Tom",
+    "Ken",
+    "Bob",
+    "Anna",
+    "Jim",
+    "David",
+    "Peter",
+    "John",
+)  # the last have forms in other languages
 NUMBERS = ("17", "23", "42", "58", "64", "71", "89", "96")
 
 _IN_URL = rf"""[^\s<>"()“”«»{UNSPACED}\u3000-\u303f\uff00-\uffef\p{{Extended_Pictographic}}]"""
@@ -38,7 +47,9 @@ _SPAN = regex.compile(
 _MAY_HOLD_SPAN = re.compile(r"[<{%@]|://|www\.|[^\x00-\xa8\xaa-\xad\xaf-\u2000]")
 _WORD = re.compile(rf"[{UNSPACED}{SLOT}]|[^\W{UNSPACED}]+(?:['’-][^\W{UNSPACED}]+)*")
 _UNSPACED = re.compile(f"[{UNSPACED}]")
-_NUMERIC = re.compile(r"%.*[difu]|.*(?:count|num|\bn\b).*", re.IGNORECASE)
+_NUMERIC = re.compile(
+    r"%.*[difu]|[^:@]*(?:count|num|total|amount|size|year|\b(?:n|line)\b)[^:@]*", re.IGNORECASE
+)
 _OPENING = re.compile(r"<(?!/|!|br\b)[^>]*(?<!/)>$")
 _ENCLOSING = ('"“”„', "«»", "()", "（）", "[]", "「」")
 _LONGEST_PHRASE, _MOST_PHRASES = 100, 20  # characters, and phrases in a sentence, that are looked for
@@ -64,16 +75,27 @@ class Sentence:
     spans: list[str] = field(default_factory=list)  # one for each SLOT
     marks: list[Mark] = field(default_factory=list)
 
-    def stand_ins(self, usable: Collection[str], second_try: bool) -> list[str]:
-        """One for each span; an empty one when they have run out."""
+    def stand_ins(
+        self,
+        usable: Collection[str],
+        kept: Sequence[str] = (),
+        tried: Collection[str] = (),
+        swap: bool = False,
+    ) -> list[str]:
+        """One for each span, unless one is `kept`; an empty one when they have run out.
+
+        A count gets a number and the rest get names, or with `swap` the other way round.
+        """
         free = [
-            each for each in (*NAMES, *NUMBERS) if each in usable and each.lower() not in self.text.lower()
+            each
+            for each in (*NAMES, *NUMBERS)
+            if each in usable and each not in tried and each.lower() not in self.text.lower()
         ]
         chosen = []
-        for span in self.spans:
-            numeric = bool(_NUMERIC.fullmatch(span)) != second_try
+        for span, own in zip_longest(self.spans, kept):
+            numeric = bool(_NUMERIC.fullmatch(span)) != swap
             free.sort(key=lambda each: each.isdigit() != numeric)
-            chosen.append(free.pop(0) if free else "")
+            chosen.append(own or (free.pop(0) if free else ""))
         return chosen
 
     def phrases(self) -> dict[int, str]:
@@ -169,8 +191,16 @@ def _copies(stand_in: str, translation: str) -> list[re.Match[str]]:
     return list(re.finditer(pattern, translation, re.IGNORECASE)) if stand_in else []
 
 
-def miscopied(stand_ins: Sequence[str], translation: str) -> int:
-    return sum(len(_copies(each, translation)) != 1 for each in stand_ins if each)
+def copied(stand_ins: Sequence[str], translation: str) -> list[str]:
+    """Those that it holds exactly once, and an empty one for each other."""
+    return [each if len(_copies(each, translation)) == 1 else "" for each in stand_ins]
+
+
+def _misspelt(stand_in: str, translation: str, known: str) -> list[re.Match[str]]:
+    """What a model made of a stand-in, such as Johannes of John, or a number that is not in the `known` text."""
+    pattern = r"\d+" if stand_in.isdigit() else rf"\b{stand_in[:3]}[a-zà-ɏ]*"
+    words = re.finditer(pattern, translation) if stand_in else ()
+    return [word for word in words if word[0][:3] not in re.findall(r"(?<!\d)\d{1,3}|[A-Z][a-z]{2}", known)]
 
 
 def _place(mark: Mark, source: str, starts: Sequence[int], translation: str, words: Sequence[Span]) -> int:
@@ -221,10 +251,13 @@ def put_together(
             mark.text if mark.offset <= 0 and edits else mark.text.lstrip() if leads else mark.text.rstrip()
         )
         edits.append((place, place, text))
+    known = " ".join([source, *(each for each in stand_ins if _copies(each, translation))])
     slots = (match.end() for match in re.finditer(SLOT, source))
     for span, stand_in, offset in zip(sentence.spans, stand_ins, slots, strict=True):
-        copies = _copies(stand_in, translation)
-        edits += [(*copy.span(), "" if index else span) for index, copy in enumerate(copies)]
+        copies = _copies(stand_in, translation) or _misspelt(stand_in, translation, known)
+        known = " ".join([known, *(copy[0] for copy in copies)])
+        edits += [(*copy.span(), span) for copy in copies[:1]]
+        edits += [(len(translation[: copy.start()].rstrip()), copy.end(), "") for copy in copies[1:]]
         if not copies:
             place = 0 if offset == 1 else _place(Mark(offset, span), source, starts, translation, words)
             edits.append((place, place, f" {span}" if place else f"{span} "))

@@ -78,7 +78,9 @@ class Service:
     def _texts(self, given: Any) -> list[str]:
         texts = given if isinstance(given, list) else [given]
         if not given or not all(isinstance(text, str) for text in texts):
-            raise HTTPException(400, "q must be a text or a list of texts")
+            raise HTTPException(
+                400, "q must be a text that is not empty, or a list of texts; JSON needs its Content-Type"
+            )
         if sum(map(len, texts)) > self.max_characters or len(texts) > MOST_TEXTS:
             raise HTTPException(
                 400, f"q is over the limit of {self.max_characters:,} characters or {MOST_TEXTS:,} texts"

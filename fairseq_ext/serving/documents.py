@@ -10,7 +10,7 @@ _INLINE = re.compile(
     "a|abbr|b|bdi|big|cite|del|dfn|em|font|i|img|ins|mark|q|s|small|span|strong|sub|sup|time|u|wbr"
 )
 _UNTRANSLATED = ("script", "style", "pre", "code", "textarea")
-_STAND_IN = re.compile(r"&lt;/?g(\d+)/?&gt;")
+_STAND_IN = re.compile(r"&lt;/?g(\d+)/?&gt;|\{g(\d+)\}")
 
 
 class Document(Protocol):
@@ -44,12 +44,15 @@ class Html(HTMLParser):
     def __init__(self, text: str) -> None:
         super().__init__()
         self.lines, self.before = [""], [""]  # each line, and the markup before it
-        self.inline: list[str] = []  # tags, which a line holds as <g0>, </g1> and so on
+        self.inline: list[str] = []  # tags, which a line holds as <g0> or </g1>, and code, as {g2}
         self.skipping = ""  # the element whose content is copied
         self.feed(text)
         self.close()
 
     def _block(self, markup: str) -> None:
+        if self.skipping == "code":
+            self.inline[-1] += markup
+            return
         self.before.append(markup)
         self.lines.append("")
 
@@ -61,6 +64,9 @@ class Html(HTMLParser):
             self.inline.append(markup)
 
     def handle_starttag(self, tag: str, attrs: object) -> None:
+        if tag == "code" and not self.skipping:  # it is a word of its sentence
+            self.lines[-1] += f"{{g{len(self.inline)}}}"
+            self.inline.append("")
         self.skipping = self.skipping or (tag if tag in _UNTRANSLATED else "")
         self._tag(tag, self.get_starttag_text() or "", "<g{}/>" if tag in ("img", "wbr") else "<g{}>")
 
@@ -88,7 +94,7 @@ class Html(HTMLParser):
         parts = []
         for markup, line in zip(self.before, self.lines, strict=True):
             escaped = html.escape(_spaced_like(line, next(translations)), quote=False)
-            parts += [markup, _STAND_IN.sub(lambda match: tags.pop(match[1], match[0]), escaped)]
+            parts += [markup, _STAND_IN.sub(lambda match: tags.pop(match[1] or match[2], match[0]), escaped)]
         return "".join(parts)
 
 

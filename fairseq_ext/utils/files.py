@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.text import OPENERS
 
 
 def refuse_existing(path: Path) -> None:
@@ -68,13 +69,13 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_lines(path: Path | None, batches: Iterable[Iterable[str]]) -> None:
-    """To a file that appears whole; or without one to standard output, a batch as soon as it is there."""
+    """To a file that appears whole, compressed as its suffix says; or to standard output, a batch at a time."""
     with ExitStack() as stack:
-        stream = (
-            stack.enter_context(stack.enter_context(whole_file(path)).open("wb"))
-            if path
-            else sys.stdout.buffer
-        )
+        stream = sys.stdout.buffer
+        if path:
+            stream = stack.enter_context(
+                OPENERS.get(path.suffix, open)(stack.enter_context(whole_file(path)), "wb")
+            )
         for lines in batches:
             stream.write("".join(line + "\n" for line in lines).encode())
             stream.flush()

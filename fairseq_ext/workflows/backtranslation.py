@@ -1,6 +1,7 @@
 """`backtranslate`: text of one language becomes pairs, with the text itself as their target side."""
 
 import hashlib
+import logging
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from fairseq_ext.utils.files import refuse_existing, whole_file
 from fairseq_ext.utils.text import read_lines
 from fairseq_ext.workflows import bulk
 from fairseq_ext.workflows.folder import OutputFolder
+
+logger = logging.getLogger(__name__)
 
 
 def run(work: bulk.Work, text: Path, prefix: Path, devices: int | None) -> list[Path]:
@@ -21,8 +24,15 @@ def run(work: bulk.Work, text: Path, prefix: Path, devices: int | None) -> list[
         )
     translator = work.open("cpu")
     translator.translate([], **work.search)  # refuses wrong options now
-    outputs = [Path(f"{prefix}.{codec.language}") for codec in (translator.target, translator.source)]
+    source, target = translator.source.language, translator.target.language
     del translator
+    if f".{target}" in text.suffixes and f".{source}" not in text.suffixes:
+        raise UserError(
+            f"the model translates {source} into {target}, and {text} is named as {target} text; "
+            "name the reverse model, or rename the file"
+        )
+    logger.info("translating %s from %s into %s", text, source, target)
+    outputs = [Path(f"{prefix}.{language}") for language in (target, source)]
     parts = Path(f"{prefix}.parts")
     if not (parts / "settings.json").exists():
         for output in *outputs, parts:

@@ -7,7 +7,7 @@ import pytest
 import fairseq_ext
 from fairseq_ext.corpus.codec import Codec
 from fairseq_ext.corpus.learning import count_words, learn_sentencepiece
-from fairseq_ext.decoding import capitals, verbatim
+from fairseq_ext.decoding import capitals, pairs, verbatim
 from fairseq_ext.decoding.lines import LineTranslator
 
 SPANS = [
@@ -51,8 +51,8 @@ def test_a_model_that_copies_gives_the_line_back(copying, echo, line):
 
 def test_the_model_sees_plain_words(copying):
     whole = verbatim.take_apart("Tom wrote<br/>to <b>{name}</b> %d times 😀.", ())
-    assert verbatim.with_stand_ins(whole.text, whole.stand_ins(verbatim.NAMES + verbatim.NUMBERS, False)) == (
-        "Tom wrote to John 17 times."
+    assert verbatim.with_stand_ins(whole.text, whole.stand_ins(verbatim.NAMES + verbatim.NUMBERS)) == (
+        "Tom wrote to Ken 17 times."
     )
 
 
@@ -97,3 +97,37 @@ def test_capitals(translator, copying):
     usual, loud = translator.translate(["The man sees the dog.", "THE MAN SEES THE DOG."])
     assert loud.isupper() and loud.lower() == usual.lower()
     assert not capitals.in_capitals("我的DVD")
+
+
+def test_a_name_that_the_model_respelt_does_not_stay():
+    sentence = verbatim.take_apart("From {a} to {b}.", ())
+    assert verbatim.put_together(sentence, ["Tom", "John"], "Von Tom zu Johannes.", {}) == "Von {a} zu {b}."
+    sentence = verbatim.take_apart("%d of 5 for {a}.", ())
+    assert verbatim.put_together(sentence, ["17", "Tom"], "7 von 5 für Tom Tom.", {}) == "%d von 5 für {a}."
+
+
+def test_only_the_stand_ins_that_failed_are_replaced():
+    sentence, usable = verbatim.take_apart("From {a} to {b}.", ()), verbatim.NAMES + verbatim.NUMBERS
+    kept = verbatim.copied(["Tom", "Ken"], "Von Kenia zu Tom.")
+    assert sentence.stand_ins(usable, kept, {"Tom", "Ken"}) == ["Tom", "Bob"]
+    assert sentence.stand_ins(usable, kept, {"Tom", "Ken"}, swap=True) == ["Tom", "17"]
+
+
+def test_a_glossary_does_not_match_stand_ins(copying, echo):
+    assert copying.translate(["I think {name} is in."], terms={"Tom": "Hund"}) == ["I think {name} is in."]
+
+
+def test_pairs_are_scored_as_they_are_translated(translator, copying):
+    def shown(*pair):
+        return pairs.as_shown(pair, [copying.source] * 2, verbatim.NAMES)
+
+    assert shown("<b>{a}</b> saw {b} 😀.", "{b} sah <b>{a}</b>. 😀") == ("Tom saw Ken.", "Ken sah Tom.")
+    assert shown("See {a}.", "Siehe {b}.") == ("See {a}.", "Siehe {b}.")
+    assert shown("I THINK.", "MY HUND.") == ("I think.", "My Hund.")
+    plain = ["The man sees the dog."], ["Der Mann sieht den Hund."]
+    tagged = [[f"<i>{text}</i>"] for (text,) in plain]
+    assert translator.score_pairs(*tagged) == translator.score_pairs(*plain, protect=False)
+    assert translator.score_pairs(*tagged, protect=False) != translator.score_pairs(*plain)
+    same, other = translator.score_pairs(["3.14", "3.14"], ["3.14", "2.71"])
+    assert same == 0 > other
+    assert translator.score_pairs(["3.14"], ["3.14"]) == [0]

@@ -21,6 +21,7 @@ import fairseq_ext
 from fairseq_ext.decoding.lines import Translation
 from fairseq_ext.serving.app import Service, application
 from fairseq_ext.serving.batcher import Batcher
+from fairseq_ext.serving.documents import Html
 from fairseq_ext.serving.server import listen
 from fairseq_ext.utils.errors import UserError
 
@@ -111,6 +112,13 @@ def test_html_keeps_its_tags_and_its_text_stays_text(port):
     given = '<p id=a>one <a href="x">two</a> &lt;script&gt; &amp; &eacute;</p>\n<pre>a &lt; b</pre><script>a<b</script>'
     expected = given.replace("one", "ONE").replace("two", "TWO").replace("&eacute;", "É")
     assert post(port, {"q": given, "format": "html"})[1] == {"translatedText": expected}
+
+
+def test_code_is_a_word_of_its_sentence():
+    document = Html("<p>Use <code>a &lt; <i>b</i></code> now.</p><pre><code>x</code></pre>")
+    assert list(filter(None, document.lines)) == ["Use {g0} now."]
+    rebuilt = document.rebuilt(line and "Jetzt {g0}." for line in document.lines)
+    assert rebuilt == "<p>Jetzt <code>a &lt; <i>b</i></code>.</p><pre><code>x</code></pre>"
 
 
 @pytest.mark.parametrize(

@@ -90,11 +90,11 @@ def run_checks(only: Sequence[str] = ()) -> list[Result]:
     logging.disable(logging.WARNING)
     try:
         with tempfile.TemporaryDirectory() as folder:
-            checks = [
-                each for each in _checks(Path(folder)) if not only or any(word in each[0] for word in only)
-            ]
+            every = list(_checks(Path(folder)))
+            checks = [each for each in every if not only or any(word in each[0] for word in only)]
             if not checks:
-                raise UserError(f"no check's name holds {only[0]}; run without --only to see them")
+                names = dict.fromkeys(part for name, _ in every for part in name.split(", "))
+                raise UserError(f"no check's name holds {only[0]}; they are made of: {', '.join(names)}")
             for name, check in tqdm(checks, "checking", unit="check", disable=None, leave=False):
                 late = not only and time.monotonic() - started > LAST_START_SECONDS
                 results.append(
