@@ -115,31 +115,29 @@ def decoding(
             )
             return sum(len(each.hypotheses[0]) + 1 for each in found)
 
-    return (
-        lambda: Work(search(rows[:1]), 0),
-        lambda: Work(sum(search(rows[start : start + size]) for start in range(0, len(rows), size)), 0),
-    )
+    def whole() -> Work:
+        return Work(sum(search(rows[start : start + size]) for start in range(0, len(rows), size)), 0)
+
+    return whole, whole  # the warm-up too, as both engines grow their buffers in the first round
 
 
 def beside_ctranslate2(args: argparse.Namespace) -> str:
     if args.case == "deep":
         ours, theirs = untrained(args)
-        folders, shape, threads = {"CTranslate2 int8": theirs, "ONNX int8": ours}, (32, 1, DEEP_LENGTH), 1
+        folders, shape = {"CTranslate2 int8": theirs, "ONNX int8": ours}, (32, 1, DEEP_LENGTH)
     else:
         folders = {
             f"{name}{' int8' * int8}": exported(args, args.model, kind, int8)
             for name, kind in (("CTranslate2", "ctranslate2"), ("ONNX", "onnx"))
             for int8 in (True, False)
         }
-        shape, threads = ((64, 12, None), 2) if args.case == "batches" else ((1, 150, None), 1)
+        shape = (64, 12, None) if args.case == "batches" else (1, 150, None)
     systems = {
         name + ", shortlist" * listed: functools.partial(decoding, folder, args.data, *shape, listed)
         for name, folder in folders.items()
         for listed in (False, True)
     }
-    return measure(
-        Case(f"Beam {BEAM}, {args.case}", args.threads or threads, 5, systems), args.rounds, gpu=False
-    )
+    return measure(Case(f"Beam {BEAM}, {args.case}", args.threads, 5, systems), args.rounds, gpu=False)
 
 
 def quality(args: argparse.Namespace) -> str:
@@ -248,11 +246,13 @@ def main() -> None:
     add("--work", type=Path, required=True, help="a folder for the exports")
     add("--model", type=Path, help="trained on --data")
     add("--student", type=Path)
-    add("--rounds", type=int, default=5)
-    add("--threads", type=int, help="default: 2 for batches, and 1 for deep and single")
+    add("--rounds", type=int, default=7)
+    add("--threads", type=int, default=1, help="of each engine (default: 1)")
     args = parser.parse_args()
     if (args.case != "deep" and not args.model) or (args.case == "quality" and not args.student):
         parser.error(f"{args.case} needs --model" + " and --student" * (args.case == "quality"))
+    os.environ["OMP_NUM_THREADS"] = str(args.threads)
+    torch.set_num_threads(args.threads)
     args.work.mkdir(parents=True, exist_ok=True)
     print({"quality": quality, "server": server}.get(args.case, beside_ctranslate2)(args))
 
