@@ -52,7 +52,8 @@ def _diagnosis(path: Path, error: Exception) -> str:
         return "is a Git LFS pointer; run `git lfs pull`"
     if start.startswith((b"\x1f\x8b", b"\xfd7zXZ", b"BZh")):
         return "is compressed; unpack it first"
-    if not start.startswith((b"PK", b"\x80")):  # torch writes a zip archive, or formerly a pickle
+    # torch writes a zip archive, or formerly a pickle. A cut may fall inside the signature.
+    if not (b"PK".startswith(start[:2]) or start.startswith(b"\x80")):
         return "is not a checkpoint; name a .pt file that training wrote"
     if start.startswith(b"\x80") or not zipfile.is_zipfile(path):
         return f"is truncated or damaged; {again}"

@@ -1,8 +1,11 @@
 """The list of systems, and what the study refuses before it trains."""
 
+import shlex
+
 import pytest
 
 from tests.conftest import ROOT
+from tests.helpers import resolved
 
 LISTED = """# a comment
 [base]
@@ -56,6 +59,13 @@ def test_the_shipped_systems_are_valid(study, toy_data, tmp_path):
     for system in systems.values():
         study.trials.Trial(system, system.rates[0], 1, toy_data, tmp_path / "out", budget).check()
     assert {"shallow-wide", "dlcl", "delight", "aeiuorder", "random-order"} < systems.keys()
+
+
+def test_both_lists_have_the_same_baseline(study):
+    lists = [ROOT / "experiments" / "study" / f"{name}.ini" for name in ("systems", "per_minute")]
+    flags, preset = (study.systems.read_systems(path)["shallow-wide"] for path in lists)
+    one, other = (vars(resolved(shlex.join(["--arch", each.arch, *each.flags]))) for each in (flags, preset))
+    assert one | {"arch": ""} == other | {"arch": ""}
 
 
 @pytest.mark.parametrize(

@@ -236,7 +236,7 @@ def test_a_file_cut_at_any_length_is_refused(unbroken, tmp_path):
     path = tmp_path / "cut.pt"
     torch.save(store.load(unbroken / "checkpoint_last.pt"), path, _use_new_zipfile_serialization=False)
     for whole in path.read_bytes(), (unbroken / "checkpoint_last.pt").read_bytes():
-        for length in 0, 2, 3, 20, 200, 5000, len(whole) // 2, len(whole) - 1:
+        for length in 0, 1, 3, 20, 200, 5000, len(whole) // 2, len(whole) - 1:
             path.write_bytes(whole[:length])
             with pytest.raises(UserError, match="is truncated" if length else "is empty"):
                 store.load(path)
