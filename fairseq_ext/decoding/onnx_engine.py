@@ -16,9 +16,8 @@ from fairseq_ext.utils.allocator import reuse_freed_memory
 from fairseq_ext.utils.defaults import EOS, UNK
 from fairseq_ext.utils.processes import usable_threads
 
-_SLOWER = [
-    "SkipLayerNormFusion"
-]  # on a CPU that operator takes many times as long as the two that it replaces
+# On a CPU that operator takes many times as long as the two that it replaces.
+_SLOWER = ["SkipLayerNormFusion"]
 _BEST = ["totals", "parents", "tokens"]
 
 

@@ -20,16 +20,8 @@ from fairseq_ext.corpus.cleaning import UNSPACED
 from fairseq_ext.corpus.sentences import split_sentences
 
 SLOT = "\N{OBJECT REPLACEMENT CHARACTER}"  # where a word-like span stood
-NAMES = (
-    "Tom",
-    "Ken",
-    "Bob",
-    "Anna",
-    "Jim",
-    "David",
-    "Peter",
-    "John",
-)  # the last have forms in other languages
+# The last ones have forms of their own in other languages.
+NAMES = ("Tom", "Ken", "Bob", "Anna", "Jim", "David", "Peter", "John")
 NUMBERS = ("17", "23", "42", "58", "64", "71", "89", "96")
 
 _IN_URL = rf"""[^\s<>"()“”«»{UNSPACED}\u3000-\u303f\uff00-\uffef\p{{Extended_Pictographic}}]"""
@@ -200,7 +192,8 @@ def _misspelt(stand_in: str, translation: str, known: str) -> list[re.Match[str]
     """What a model made of a stand-in, such as Johannes of John, or a number that is not in the `known` text."""
     pattern = r"\d+" if stand_in.isdigit() else rf"\b{stand_in[:3]}[a-zà-ɏ]*"
     words = re.finditer(pattern, translation) if stand_in else ()
-    return [word for word in words if word[0][:3] not in re.findall(r"(?<!\d)\d{1,3}|[A-Z][a-z]{2}", known)]
+    starts = set(re.findall(r"(?<!\d)\d{1,3}|[A-Z][a-z]{2}", known))
+    return [word for word in words if word[0][:3] not in starts]
 
 
 def _place(mark: Mark, source: str, starts: Sequence[int], translation: str, words: Sequence[Span]) -> int:
