@@ -12,6 +12,7 @@ import fairseq_ext
 from fairseq_ext.corpus.codec import Codec
 from fairseq_ext.decoding.shortlist import Shortlist
 from fairseq_ext.export import onnx as export
+from fairseq_ext.nn import Connection
 from fairseq_ext.testing import VOCABULARY, Case
 from fairseq_ext.utils.errors import UserError
 from tests.conftest import ROOT
@@ -48,6 +49,19 @@ def random_shortlist():
 def test_every_part_traces(flags, tmp_path):
     shortlist = random_shortlist() if "adaptive_input" in flags else None
     assert export.write_onnx(Case(flags=flags).perturbed(), [CODEC] * 2, tmp_path, shortlist=shortlist) < 1e-4
+
+
+class Twice(Connection):
+    def step(self, layer, x, reader):
+        return layer(layer(x))
+
+
+def test_a_layer_that_runs_twice_beside_a_shared_module(tmp_path):
+    flags = {"encoder_pattern": "f", "decoder_pattern": "x|x", "share_all_embeddings": True}
+    model = Case(flags=flags).perturbed()
+    model.decoder.stack.connection.__class__ = Twice
+    assert model.encoder.embed.table is model.decoder.embed.table
+    assert export.write_onnx(model, [CODEC] * 2, tmp_path) < 1e-4
 
 
 def test_delight_in_int8_does_not_depend_on_the_batch(tmp_path):
