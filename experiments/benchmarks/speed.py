@@ -7,6 +7,7 @@ Each system lives in a process of its own, so that peak memory is its own too. S
 
 import argparse
 import contextlib
+import importlib.util
 import logging
 import multiprocessing
 import resource
@@ -70,7 +71,12 @@ def cases(args: argparse.Namespace) -> dict[str, Case]:
     trained = partial(decode, args.small, NARROW, (64, 12), stock_checkpoint=args.trained)
     deep = partial(decode, args.large, DEEP, (32, 1), length=8 if args.smoke else 28)
     base = partial(decode, args.large, batch=(32, 1), length=8 if args.smoke else 20)
-    small = {"stock": trained(flags=STOCK), "ours": trained(), "CTranslate2": trained(ctranslate2=half)}
+    small = {"stock": trained(flags=STOCK), "ours": trained()}
+    small |= {"ours --cuda-graphs": trained(flags=f"{OURS} --cuda-graphs")} if gpu else {}
+    rivals = {}
+    if importlib.util.find_spec("ctranslate2"):
+        small["CTranslate2"] = trained(ctranslate2=half)
+        rivals = {"CTranslate2": deep(ctranslate2=half), "CTranslate2 int8": deep(ctranslate2="int8")}
     three = {"stock": STOCK, "ours": OURS, "ours_DLCL": DLCL}
     faster = {"ours_bf16": f"{OURS} --bf16", "ours_compiled": f"{OURS} --compile-layers"} if gpu else {}
     fastest = "--cuda-graphs" if gpu else "--int8"
@@ -78,6 +84,7 @@ def cases(args: argparse.Namespace) -> dict[str, Case]:
     sized = {"stock_Base": f"{STOCK} {COMMON}", "our_Base": f"{OURS} {COMMON}", "DeLighT": DELIGHT}
     thin = f"{NARROW} --encoder-layers 600 --encoder-embed-dim 32 --encoder-ffn-embed-dim 64"
     blocks = {"residual": OURS, "DLCL": DLCL, "blocks_of_6": f"{DLCL} --encoder-history-block-size 6"}
+    optimizers = {"Adam": DLCL, "Muon": f"{DLCL} --optimizer fused_muon"}
     return {
         "train-small": Case(
             "Training, 12-2, width 128",
@@ -87,6 +94,15 @@ def cases(args: argparse.Namespace) -> dict[str, Case]:
         ),
         "train-deep": Case(
             "Training, 30-6, width 512", 1, 3, train(args.large, DEEP, 1024, 1, **three, **faster)
+        ),
+        "muon-small": Case(
+            "Training, 12-2, width 128",
+            2,
+            9,
+            train(args.small, f"{NARROW} --encoder-layers 12", 2048, 4, **optimizers),
+        ),
+        "muon-deep": Case(
+            "Training, 30-6, 4,096 tokens", 2, 3, train(args.large, DEEP, 4096, 1, **optimizers)
         ),
         "memory": Case(
             "Training, 30-6, 4,096 tokens",
@@ -114,8 +130,7 @@ def cases(args: argparse.Namespace) -> dict[str, Case]:
                 "stock": deep(flags=STOCK),
                 "ours": deep(),
                 f"ours DLCL {fastest}": deep(flags=f"{DLCL} {fastest}"),
-                "CTranslate2": deep(ctranslate2=half),
-                "CTranslate2 int8": deep(ctranslate2="int8"),
+                **rivals,
             },
         ),
         "delight-train": Case("Training, DeLighT beside Base", 1, 3, train(args.large, "", 512, 1, **sized)),

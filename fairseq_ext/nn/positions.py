@@ -1,6 +1,8 @@
 """The position encodings by name, for `--encoder-positions` and `--decoder-positions`."""
 
+import functools
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -58,6 +60,18 @@ class Relative(Positions):
         return by_distance.gather(3, rows.expand(*q.shape[:3], -1))
 
 
+def _turns(angles: Tensor) -> Tensor:
+    """[T, c / 2] -> unit complex numbers [T, 1, 1, c / 2]"""
+    return torch.complex(angles.cos(), angles.sin()).view(-1, 1, 1, angles.size(-1))
+
+
+@functools.lru_cache(maxsize=64)
+@torch.inference_mode(False)  # training may use them next
+def _shared_turns(angles: Callable[..., Tensor], length: int, dim: int, device: torch.device) -> Tensor:
+    """All layers turn alike, which saves each of them eight kernels."""
+    return _turns(angles(length, dim, None, device))
+
+
 class Rotary(Positions):
     """At position p, channels 2r and 2r + 1 of each head turn by p * 10000^(-2r / c) (Su et al. 2021).
 
@@ -82,13 +96,17 @@ class Rotary(Positions):
 
     def rotate(self, qk: Tensor, cache: Cache | None) -> Tensor:
         _, length, _, _, dim = qk.shape
-        angles = self.angles(length, dim, cache, qk.device).view(-1, 1, 1, dim // 2)
-        cos, sin, pairs = angles.cos(), angles.sin(), qk.float().unflatten(-1, (-1, 2))
+        pairs = qk.float().unflatten(-1, (-1, 2))
         if torch.compiler.is_compiling():  # compilers have no complex numbers
-            first, second = pairs.unbind(-1)
+            angles = self.angles(length, dim, cache, qk.device).view(-1, 1, 1, dim // 2)
+            cos, sin, (first, second) = angles.cos(), angles.sin(), pairs.unbind(-1)
             turned = torch.stack([first * cos - second * sin, first * sin + second * cos], dim=-1)
         else:  # one pass over memory
-            turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.complex(cos, sin))
+            if cache is None:
+                turns = _shared_turns(self.angles, length, dim, qk.device)
+            else:
+                turns = _turns(self.angles(length, dim, cache, qk.device))
+            turned = torch.view_as_real(torch.view_as_complex(pairs) * turns)
         return turned.flatten(-2).to(qk.dtype)
 
 
