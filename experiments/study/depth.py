@@ -1,6 +1,6 @@
 """The two experiments of docs/depth.md. Run again, each continues where it stopped.
 
-    python experiments/study/depth.py thousand DATA OUT [--layers N] [--updates N] [-- FAIRSEQ-TRAIN FLAGS]
+    python experiments/study/depth.py thousand DATA OUT [--layers N] [--updates N] [--fast] [-- FAIRSEQ-TRAIN FLAGS]
     python experiments/study/depth.py gradients DATA OUT [--layers N] [--updates N] [-- FAIRSEQ-TRAIN FLAGS]
 
 Each prints a table, and writes its numbers and a plot to OUT/NAME.json and OUT/NAME.png.
@@ -67,9 +67,14 @@ def thousand(args: argparse.Namespace) -> None:
     flags = (
         "--encoder-embed-dim 32 --encoder-ffn-embed-dim 32 --decoder-ffn-embed-dim 128 --decoder-layers 1 "
         "--encoder-attention-heads 1 --decoder-attention-heads 2 --encoder-history-block-size 4 "
-        "--lr 1e-2 --log-interval 10 --save-interval-updates 100 --keep-interval-updates 1"
+        "--log-interval 10 --save-interval-updates 100 --keep-interval-updates 1"
     )
-    asked = request(args, args.out / "thousand", "sdt_transformer_tiny", flags)
+    arch, recipe = (
+        ("dlcl_transformer_fast", "--decoder-connection residual --max-tokens 512")
+        if args.fast
+        else ("sdt_transformer_tiny", "--lr 1e-2")
+    )
+    asked = request(args, args.out / "thousand", arch, f"{flags} {recipe}")
     scores = next(iter(run(asked).values()))
     state = store.load(asked.model)
     model, valid = load_model(state, asked.model), HeldOut(state, args.data, "valid", examples=5000)
@@ -165,6 +170,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("out", type=Path, metavar="OUT")
     parser.add_argument("--layers", type=positive_int, metavar="N", help="default: 1000; for gradients 48")
     parser.add_argument("--updates", type=positive_int, metavar="N", help="default: 600; for gradients 200")
+    parser.add_argument("--fast", action="store_true", help="thousand with the fast recipe, in place of Adam")
     args = split_train_flags(parser, argv)
     experiment, layers, updates = experiments[args.experiment]
     args.layers, args.updates = args.layers or layers, args.updates or updates
