@@ -165,10 +165,11 @@ class LineTranslator:
     ) -> dict[Piece, list[Hypothesis]]:
         """The search on ids, without any processing of text."""
         found: dict[Piece, list[Hypothesis]] = {}
-        with tqdm(
-            total=len(set(wanted)), unit="sentence", disable=None if progress else True, leave=False
-        ) as bar:
-            for batch in pieces.search(self.engine, wanted, options, functools.cache(self.target.ends_word)):
+        batches = pieces.search(self.engine, wanted, options, functools.cache(self.target.ends_word))
+        if not progress:  # even a hidden bar takes 3% of one sentence's time
+            return {piece: own for batch in batches for piece, own in batch.items()}
+        with tqdm(total=len(set(wanted)), unit="sentence", disable=None, leave=False) as bar:
+            for batch in batches:
                 found |= batch
                 bar.update(len(batch))
         return found

@@ -1,6 +1,5 @@
 """Exported models on ONNX Runtime, without torch."""
 
-import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,8 +8,10 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from fairseq_ext.decoding.onnx_folder import PROJECTION
-from fairseq_ext.decoding.search import Allowed, Decoder, Rules, SearchConfig, group_size
+from fairseq_ext.corpus.dictionary import FIRST_ID
+from fairseq_ext.decoding.onnx_folder import PROJECTION, SEARCHES
+from fairseq_ext.decoding.onnx_search import keep_rows, search_in_graph, suits_loop
+from fairseq_ext.decoding.search import Allowed, Decoder, Hypothesis, Rules, SearchConfig, group_size
 from fairseq_ext.decoding.shortlist import Shortlist
 from fairseq_ext.utils.allocator import reuse_freed_memory
 from fairseq_ext.utils.defaults import EOS, UNK
@@ -35,25 +36,44 @@ def _normalized(logits: np.ndarray) -> np.ndarray:
 
 
 class _Model:
-    def __init__(self, folder: Path, description: dict[str, Any]) -> None:
-        self.folder, self.first_pasts = folder, description["pasts"]
-        self.encoder, self.decoder, self.output, self.candidates = (
-            _session(folder / f"{name}.onnx") for name in ("encoder", "decoder", "output", "candidates")
-        )
-        self.inputs = {each.name for each in self.decoder.get_inputs()}
-        self.encoded = {
-            name: output.name
-            for index, output in enumerate(self.encoder.get_outputs())
-            if (name := f"encoded_{index}") in self.inputs
-        }
-        self.outputs = [each.name for each in self.decoder.get_outputs()]
-        self.pasts = [f"past_{index}" for index in range(len(self.first_pasts))]
-        self.has_projection = PROJECTION in description["files"]
+    """All files are read at once, so a later export to the same folder cannot mix two models."""
 
-    @functools.cached_property
-    def short(self) -> tuple[Any, list[np.ndarray]]:
-        """The output graph for a shortlist, and the weight [V, d] with any scales [V]."""
-        return _session(self.folder / "shortlist.onnx"), list(np.load(self.folder / PROJECTION).values())
+    def __init__(self, folder: Path, description: dict[str, Any]) -> None:
+        paths = [folder / name for name in description["files"]]
+        self.graphs = {path.stem: _session(path) for path in paths if path.suffix == ".onnx"}
+        self.inputs = {name: {each.name for each in own.get_inputs()} for name, own in self.graphs.items()}
+        self.encoded = [each.name for each in self.graphs["encoder"].get_outputs()]
+        self.first_pasts = description["pasts"]
+        self.pasts = [f"past_{index}" for index in range(len(self.first_pasts))]
+        self.columns = FIRST_ID + len(description["codecs"][1].symbols)
+        self.projection: list[np.ndarray] = []  # for a shortlist: the weight [V, d], with any scales [V]
+        if PROJECTION in description["files"]:
+            self.projection += np.load(folder / PROJECTION).values()
+
+    def encode(self, source: np.ndarray, graph: str) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
+        """What this graph reads of the encoder's outputs, and the pasts before the first step."""
+        names = {
+            name: output
+            for index, output in enumerate(self.encoded)
+            if (name := f"encoded_{index}") in self.inputs[graph]
+        }
+        encoded = self.graphs["encoder"].run(list(names.values()), {"source": source})
+        pasts = [np.zeros((len(source), *shape), np.float32) for shape in self.first_pasts]
+        return dict(zip(names, encoded, strict=True)), pasts
+
+    def search(self, source: np.ndarray, config: SearchConfig) -> list[list[Hypothesis]] | None:
+        allowed = config.allowed
+        graph = SEARCHES["shortlist" if allowed else "output"]
+        columns = len(allowed.tokens) if allowed else self.columns
+        if graph not in self.graphs or not suits_loop(config, len(source), columns):
+            return None
+        (by_sentence, pasts), shared = self.encode(source, graph), {}
+        if allowed:
+            by_sentence["mask"] = allowed.mask.copy()
+            shared = dict(
+                zip(("columns", "all_weight", "all_scales"), (allowed.tokens, *self.projection), strict=False)
+            )
+        return search_in_graph(self.graphs[graph], pasts, by_sentence, shared, columns, config)
 
 
 class _Steps:
@@ -61,34 +81,24 @@ class _Steps:
 
     def __init__(self, model: _Model, source: np.ndarray, allowed: Allowed | None) -> None:
         self.model, self.allowed = model, allowed
-        encoded = model.encoder.run(list(model.encoded.values()), {"source": source})
-        pasts = (np.zeros((len(source), *shape), np.float32) for shape in model.first_pasts)
-        self.state = dict(zip([*model.encoded, *model.pasts], [*encoded, *pasts], strict=True))
-        self.output, self.given = model.output, {}
+        encoded, pasts = model.encode(source, "decoder")
+        self.state = encoded | dict(zip(model.pasts, pasts, strict=True))
         self.mask = allowed.mask if allowed else None
-        if allowed and model.has_projection:
-            self.output, table = model.short
-            parts = (np.ascontiguousarray(each[allowed.tokens].T) for each in table)
-            self.given = dict(zip(("weight", "scales"), parts, strict=False))
+        parts = [np.ascontiguousarray(each[allowed.tokens].T) for each in model.projection] if allowed else []
+        self.given = dict(zip(("weight", "scales"), parts, strict=False))
+        self.decoder, self.output = model.graphs["decoder"], model.graphs["shortlist" if parts else "output"]
 
     def __call__(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
-        model = self.model
-        features, *presents = model.decoder.run(
-            model.outputs, self.state | {name: inputs[name] for name in inputs.keys() & model.inputs}
-        )
-        self.state.update(zip(model.pasts, presents, strict=True))
+        read = {name: inputs[name] for name in inputs.keys() & self.model.inputs["decoder"]}
+        features, *presents = self.decoder.run(None, self.state | read)
+        self.state.update(zip(self.model.pasts, presents, strict=True))
         if self.given:
             return self.output.run(None, {"features": features, "mask": self.mask, **self.given})[0]
         (log_probs,) = self.output.run(None, {"features": features})
         return _normalized(log_probs[..., self.allowed.tokens] + self.mask) if self.allowed else log_probs
 
     def select(self, order: np.ndarray) -> None:
-        """Only the sentences that move are copied."""
-        moved = np.flatnonzero(order != np.arange(len(order)))
-        origins = order[moved]
-        for name, store in self.state.items():
-            store[moved] = store[origins]
-            self.state[name] = store[: len(order)]
+        keep_rows(self.state, order)
         self.mask = None if self.mask is None else self.mask[order]
 
 
@@ -100,7 +110,7 @@ class OnnxDecoder:
             [_Steps(model, source, config.allowed) for model in models],
             config.temperature,
         )
-        self.candidates = models[0].candidates
+        self.candidates = models[0].graphs["candidates"]
         self.parents, self.position = np.zeros((len(source), 1), np.int64), 0
 
     def advance(self, tokens: np.ndarray) -> None:
@@ -157,6 +167,9 @@ class OnnxEngine:
 
     def decoder(self, source: np.ndarray, config: SearchConfig) -> Decoder:
         return OnnxDecoder(self.models, source, config)
+
+    def whole_search(self, source: np.ndarray, config: SearchConfig) -> list[list[Hypothesis]] | None:
+        return self.models[0].search(source, config) if len(self.models) == 1 else None
 
     def score(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
         decoder, found = (

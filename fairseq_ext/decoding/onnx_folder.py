@@ -15,6 +15,7 @@ from fairseq_ext.utils.files import write_json
 
 FORMAT = 1
 DESCRIPTION, SHORTLIST, PROJECTION = "model.json", "shortlist.npz", "projection.npz"
+SEARCHES = {"output": "search", "shortlist": "shortlist-search"}  # the loop around each output graph
 SIDES = ("source", "target")
 
 

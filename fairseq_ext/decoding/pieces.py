@@ -92,6 +92,9 @@ def _search(
         no_repeat_ngram_size=options.no_repeat_ngram_size,
         allowed=allowed,
     )
+    whole = None if options.samples or batch[0].terms else getattr(engine, "whole_search", None)
+    if whole and (found := whole(source, config)):
+        return found
     decoder = engine.decoder(source, config)
     decoder = decoder if allowed is None else Shortlisted(decoder, allowed.tokens)
     if options.samples:

@@ -18,8 +18,9 @@ class Shortlist(NamedTuple):
     always: np.ndarray  # [target vocabulary], True for the special symbols and the most frequent words
 
     def allowed(self, source: np.ndarray) -> Allowed:
-        own = np.tile(self.always, (len(source), 1))  # [B, V]
-        np.put_along_axis(own, self.translations[source].reshape(len(source), -1), True, axis=1)
+        own = self.always[None].repeat(len(source), axis=0)  # [B, V]
+        for row, words in zip(own, self.translations[source], strict=True):
+            row[words] = True
         columns = own.max(0)
         columns[np.flatnonzero(~columns)[: -columns.sum() % _MULTIPLE]] = True
         return Allowed(

@@ -23,6 +23,7 @@ from fairseq_ext.decoding.search import Engine, Rules, SearchConfig, padded
 from fairseq_ext.decoding.shortlist import Shortlist
 from fairseq_ext.export import operators, tracing
 from fairseq_ext.export.candidates import write_candidates
+from fairseq_ext.export.search_loop import write_searches
 from fairseq_ext.utils.errors import UserError
 
 OPSET = 23
@@ -127,17 +128,19 @@ def _write_graphs(model: Any, folder: Path, int8: bool, shortlist: bool) -> list
     ):
         _trace(module, inputs, shapes, names, folder / f"{name}.onnx")
     write_candidates(folder / "candidates.onnx")
+    write_searches(folder)
     return [list(past.shape[1:]) for past in first.pasts]
+
+
+def _probe_source(engine: Engine, words: int, chance: np.random.Generator) -> np.ndarray:
+    rows = [chance.integers(FIRST_ID, words, min(n, engine.max_positions[0] - 1)) for n in _PROBE_LENGTHS]
+    return padded([(*row, EOS) for row in rows], left=True)
 
 
 def _probe(engine: Engine, sizes: Sequence[int], shortlist: Shortlist | None) -> np.ndarray:
     """Log-probabilities along random paths, with padding, beams that trade places and a sentence that leaves."""
     chance = np.random.default_rng(0)
-    rows = [chance.integers(FIRST_ID, sizes[0], min(n, engine.max_positions[0] - 1)) for n in _PROBE_LENGTHS]
-    source, steps = (
-        padded([(*row, EOS) for row in rows], left=True),
-        min(_PROBE_STEPS, engine.max_positions[1]),
-    )
+    source, steps = _probe_source(engine, sizes[0], chance), min(_PROBE_STEPS, engine.max_positions[1])
     config = SearchConfig(
         _PROBE_BEAM, steps, 0, 1.0, 0.0, EOS, allowed=shortlist and shortlist.allowed(source)
     )
@@ -152,6 +155,18 @@ def _probe(engine: Engine, sizes: Sequence[int], shortlist: Shortlist | None) ->
         )
         paths = chance.integers(FIRST_ID, sizes[1], (len(kept), _PROBE_BEAM, 1))
     return np.concatenate(found)
+
+
+def _check_search(engine: OnnxEngine, words: int, int8: bool) -> None:
+    """Single steps must give the scores that the search graph gives its own hypotheses."""
+    source = _probe_source(engine, words, np.random.default_rng(0))[:1]
+    config = SearchConfig(2, min(_PROBE_STEPS, engine.max_positions[1] - 1), 0, 1.0, 0.0, EOS)
+    for found in (engine.whole_search(source, config) or [[]])[0]:
+        gap = np.abs(engine.score(source, found.tokens[None])[0] - found.token_scores).mean()
+        if not gap <= (INT8_TOLERANCE if int8 else TOLERANCE):
+            raise UserError(
+                f"the search graph's scores are off by {gap:.2g}; report this, with the model's flags"
+            )
 
 
 def _check(model: Any, folder: Path, sizes: Sequence[int], int8: bool, shortlist: Shortlist | None) -> float:
@@ -172,6 +187,7 @@ def _check(model: Any, folder: Path, sizes: Sequence[int], int8: bool, shortlist
                 f"the graphs' log-probabilities differ from the model's by up to {gap.max():.2g}; {fix}"
             )
         gaps.append(float(gap.max()))
+    _check_search(engines[1], sizes[0], int8)
     return max(gaps)
 
 

@@ -29,7 +29,7 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, heads: int,
     ]
     return torch.onnx.ops.symbolic_multi_out(
         "Attention",
-        [q, k, v, None if bias is None else bias.expand(-1, -1, q.size(1), -1), *pasts],
+        [q, k, v, bias if bias is None or pasts else bias.expand(-1, -1, q.size(1), -1), *pasts],
         {"q_num_heads": heads, "kv_num_heads": heads},
         dtypes=[q.dtype] * len(shapes),
         shapes=shapes,

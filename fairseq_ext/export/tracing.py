@@ -30,8 +30,10 @@ class GraphCache(Cache):
 
     def _of_parents(self, past: Tensor) -> Tensor:
         """[B, W before, ...] -> [B, W, ...]"""
-        index = self.parents.view(*self.parents.shape, *[1] * (past.dim() - 2))
-        return past.gather(1, index.expand(-1, -1, *past.shape[2:]))
+        shape = (*self.parents.shape, *past.shape[2:])
+        return torch.onnx.ops.symbolic(
+            "GatherND", [past, self.parents[..., None]], {"batch_dims": 1}, dtype=past.dtype, shape=shape
+        )
 
     def begin(self, parents: Tensor, position: Tensor) -> None:
         """`follow` and `advance` in one."""

@@ -4,16 +4,22 @@ import os
 import select
 import subprocess
 import sys
+from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
 import fairseq_ext
 from fairseq_ext.corpus.codec import Codec
-from fairseq_ext.decoding.shortlist import Shortlist
+from fairseq_ext.decoding.beam import search_beams
+from fairseq_ext.decoding.search import SearchConfig, padded
+from fairseq_ext.decoding.shortlist import Shortlist, Shortlisted
 from fairseq_ext.export import onnx as export
+from fairseq_ext.export import search_loop
 from fairseq_ext.nn import Connection
 from fairseq_ext.testing import VOCABULARY, Case
+from fairseq_ext.utils.defaults import EOS
 from fairseq_ext.utils.errors import UserError
 from tests.conftest import ROOT
 
@@ -45,10 +51,33 @@ def random_shortlist():
     )
 
 
+def assert_the_search_graph_equals_single_steps(engine, listed=False):
+    """Sentences leave the batch at their own limits, or by ending; some must end before they may."""
+    chance = np.random.default_rng(0)
+    for _ in range(25):
+        batch, beam, least = chance.integers((1, 1, 0), (6, 5, 4)).tolist()
+        source = padded(
+            [(*chance.integers(4, VOCABULARY, n), EOS) for n in chance.integers(1, 7, batch)], True
+        )
+        limits, allowed = (
+            chance.integers(least, 12, batch).tolist(),
+            listed and engine.shortlist.allowed(source),
+        )
+        config = SearchConfig(beam, max(limits), least, 0.6, 0.0, EOS, limits, allowed=allowed or None)
+        decoder = engine.decoder(source, config)
+        expected = search_beams(Shortlisted(decoder, allowed.tokens) if listed else decoder, batch, config)
+        for ours, theirs in zip(engine.whole_search(source, config), expected, strict=True):
+            for found, plain in zip(ours, theirs, strict=True):
+                assert found.tokens.tolist() == plain.tokens.tolist()
+                np.testing.assert_allclose(found.token_scores, plain.token_scores, atol=1e-4)
+                np.testing.assert_allclose(found.score, plain.score, atol=1e-4)
+
+
 @pytest.mark.parametrize("flags", CASES, ids=range(len(CASES)))
 def test_every_part_traces(flags, tmp_path):
     shortlist = random_shortlist() if "adaptive_input" in flags else None
     assert export.write_onnx(Case(flags=flags).perturbed(), [CODEC] * 2, tmp_path, shortlist=shortlist) < 1e-4
+    assert_the_search_graph_equals_single_steps(fairseq_ext.load(tmp_path).engine)
 
 
 class Twice(Connection):
@@ -82,6 +111,7 @@ def test_delight_in_int8_does_not_depend_on_the_batch(tmp_path):
     alone = [translator.search([line], **options)[0][0] for line in lines]
     assert [each.text for each in together] == [each.text for each in alone]
     assert [each.score for each in together] == pytest.approx([each.score for each in alone], abs=0.01)
+    assert_the_search_graph_equals_single_steps(translator.engine, listed=True)
 
 
 def test_an_exported_model_from_start_to_end(cli, toy_data, toy_model, tmp_path, monkeypatch):
@@ -112,6 +142,15 @@ def test_an_exported_model_from_start_to_end(cli, toy_data, toy_model, tmp_path,
         assert [each.score for each in found] == pytest.approx([each.score for each in expected], abs=1e-3)
     assert exported.score_pairs(lines, lines) == pytest.approx(ours.score_pairs(lines, lines), abs=1e-3)
     assert fairseq_ext.load(folder, folder).translate(lines) == ours.translate(lines)
+    for options in {}, {"shortlist": True, "beam": 2}, {"nbest": 4, "min_len": 6}:  # inside the search graph
+        with mock.patch.object(exported.engine, "decoder", side_effect=AssertionError):
+            found = [each.text for own in exported.search(lines[:8], **options) for each in own]
+        assert found == [each.text for own in ours.search(lines[:8], **options) for each in own], options
+
+    opened = fairseq_ext.load(folder)
+    folder.rename(tmp_path / "moved")
+    assert opened.translate(lines, shortlist=True) == ours.translate(lines, shortlist=True)
+    (tmp_path / "moved").rename(folder)
 
     # Through a pipe that stays open, where none of the heavy packages can be imported.
     absent = ["torch", "fairseq", "scipy", "matplotlib", "sacrebleu", "lxml", "tabulate", "filelock", "onnx"]
@@ -137,6 +176,16 @@ def test_graphs_that_disagree_are_refused(tmp_path, monkeypatch):
         export.tracing.Output, "forward", lambda self, x: (1.01 * self.decoder.logits(x)).log_softmax(-1)
     )
     with pytest.raises(UserError, match="differ from the model's"):
+        export.write_onnx(
+            Case(flags={"encoder_pattern": "f", "decoder_pattern": "x"}).perturbed(), [CODEC] * 2, tmp_path
+        )
+
+
+def test_a_search_graph_that_disagrees_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        search_loop, "_BOOKS", search_loop._BOOKS.replace("Add(allowed, before)", "Sub(allowed, before)")
+    )
+    with pytest.raises(UserError, match="search graph"):
         export.write_onnx(
             Case(flags={"encoder_pattern": "f", "decoder_pattern": "x"}).perturbed(), [CODEC] * 2, tmp_path
         )

@@ -96,6 +96,14 @@ def test_rotary_angles_are_float32_and_compile_without_complex_numbers(monkeypat
     torch.testing.assert_close(Rotary(8).rotate(qk, None), fast)
 
 
+def test_rotary_turns_from_inference_serve_training():
+    qk = torch.randn(1, 41, 2, 1, 6, requires_grad=True)
+    with torch.inference_mode():
+        Rotary(6).rotate(qk.detach(), None)
+    Rotary(6).rotate(qk, None).square().sum().backward()
+    close(qk.grad, 2 * qk.detach())  # a turn keeps the length
+
+
 def test_rotary_drops_the_absolute_positions_and_relative_keeps_them():
     tokens = torch.tensor([[5, 5]])
     for positions, alike in ("rotary", True), ("relative", False):
