@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from fairseq_ext.nn.loss import chunk_rows, smoothed_loss, takes_gradients_early
+from fairseq_ext.nn.products import linear
 
 PAPERS_WEIGHT = {"rdrop": 5.0, "simcut": 3.0}
 
@@ -24,7 +25,7 @@ def plain_consistency_loss(
     features: Tensor, weight: Tensor, targets: Tensor, kind: str, alpha: float, smoothing: float
 ) -> Tensor:
     """Features [2, N, d], weight [V, d], targets [N] -> [4]: the objective, and one pass's CE, NLL and KL."""
-    p, q = F.log_softmax(F.linear(features, weight), dim=-1, dtype=torch.float32).unbind()
+    p, q = F.log_softmax(linear(features, weight), dim=-1, dtype=torch.float32).unbind()
     loss, nll = smoothed_loss(p, targets, smoothing)
     if kind == "simcut":
         kl = (p.exp() * (p - q)).sum()

@@ -2,6 +2,8 @@
 
 from torch import Tensor, nn
 
+from fairseq_ext.nn.products import linear
+
 
 class Linear(nn.Linear):
     """Xavier-uniform weights and a zero bias. `parts` names the matrices fused in equal blocks of rows."""
@@ -17,6 +19,9 @@ class Linear(nn.Linear):
         nn.init.xavier_uniform_(self.weight, self.gain)
         if self.bias is not None:
             nn.init.zeros_(self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
 
     def part(self, name: str) -> Tensor:
         return self.weight.chunk(len(self.parts))[self.parts.index(name)]

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fairseq_ext.nn.products import linear, multiply, sum_outer
+
 _CPU_ROWS, _GPU_ROWS = 256, 1024
 _HALF_FACTOR = 2.0**14
 
@@ -39,7 +41,7 @@ def smoothed_loss(log_probs: Tensor, targets: Tensor, smoothing: float) -> tuple
 
 def plain_loss(features: Tensor, weight: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
     return smoothed_loss(
-        F.log_softmax(F.linear(features, weight), dim=-1, dtype=torch.float32), targets, smoothing
+        F.log_softmax(linear(features, weight), dim=-1, dtype=torch.float32), targets, smoothing
     )
 
 
@@ -60,14 +62,14 @@ class _LossWithGradients(torch.autograd.Function):
         for x, target, x_grad in zip(
             features.split(rows), targets[:, None].split(rows), features_grad.split(rows), strict=True
         ):
-            logits = torch.mm(x, weight.T, out=buffer[: len(x)])
+            logits = multiply(x, weight.T, buffer[: len(x)])
             target_logits += logits.gather(1, target).sum()
             top = logits.amax(1)
             probs = torch.softmax(logits, 1, out=logits)
             normalizers += (top - probs.amax(1).log()).sum()
             logits_grad = probs.scatter_add_(1, target, probs.new_full(target.shape, -extra))
-            x_grad.addmm_(logits_grad, weight)
-            weight_grad.addmm_(logits_grad.T, x)
+            multiply(logits_grad, weight, x_grad, add=True)
+            sum_outer(logits_grad, x, weight_grad, add=True)
         ctx.save_for_backward(features_grad, weight_grad)
         nll = normalizers - target_logits
         ctx.mark_non_differentiable(nll)

@@ -5,8 +5,12 @@
 Singular values from 0.003 up end between 0.68 and 1.21.
 """
 
+import contextlib
+
 import torch
 from torch import Tensor
+
+from fairseq_ext.nn.products import suits, through_onednn
 
 STEPS = 5
 _A, _B, _C = 3.4445, -4.7750, 2.0315
@@ -20,6 +24,11 @@ def _polynomial(gram: Tensor) -> Tensor:
 
 def orthogonalize(matrices: Tensor, steps: int = STEPS) -> Tensor:
     """[N, m, n] with m <= n. A GPU iterates in bfloat16, which most CPUs only emulate."""
+    with through_onednn() if suits(matrices, matrices.size(1)) else contextlib.nullcontext():
+        return _iterated(matrices, steps)
+
+
+def _iterated(matrices: Tensor, steps: int) -> Tensor:
     x = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-7)
     if x.is_cpu and x.size(2) > 1.5 * x.size(1):
         # Each step multiplies X by a polynomial of A, so all but two products can be m x m.

@@ -1,0 +1,115 @@
+"""Large float32 products through oneDNN, on the CPUs where torch's MKL is slow.
+
+MKL leaves AVX-512 unused on AMD's processors. oneDNN compiles and keeps a kernel for each shape, so it gets only a
+few round numbers of rows, and MKL the rest.
+"""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+LEAST_WORK = 3_000_000  # multiply-adds; below, a call costs more than it saves
+_LEAST_ROWS = 32
+_SETTING = threading.RLock()
+
+
+@contextlib.contextmanager
+def through_onednn() -> Iterator[None]:
+    """torch picks oneDNN once it may round to bfloat16. oneDNN rounds only with AMX, which `pays` rules out."""
+    matmul = cast(Any, torch.backends.mkldnn).matmul
+    with _SETTING:
+        before, matmul.fp32_precision = matmul.fp32_precision, "bf16"
+        try:
+            yield
+        finally:
+            matmul.fp32_precision = before
+
+
+@functools.cache
+def pays() -> bool:
+    cpu: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    if not (
+        "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f") and torch.backends.mkldnn.is_available()
+    ):
+        return False
+    needs_all_bits = torch.full((256, 256), 1 + 2**-22, dtype=torch.float32, device="cpu")
+    with through_onednn():
+        return torch.equal(needs_all_bits @ torch.eye(256, dtype=torch.float32, device="cpu"), needs_all_bits)
+
+
+def suits(x: Tensor, work: int) -> bool:
+    """`work` is the multiply-adds for each element of x."""
+    return (
+        not torch.compiler.is_compiling()
+        and x.is_cpu
+        and x.numel() * work >= LEAST_WORK
+        and x.dtype == torch.float32
+        and not (torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active())
+        and not torch.jit.is_tracing()
+        and pays()
+    )
+
+
+def _round_rows(rows: int) -> int:
+    """Rounded down to one of eight values between powers of two."""
+    return rows - rows % max(1 << rows.bit_length() >> 4, _LEAST_ROWS)
+
+
+def multiply(a: Tensor, b: Tensor, out: Tensor, add: bool = False) -> Tensor:
+    """out [N, O] = a [N, I] @ b [I, O], or with `add` +="""
+    if not (rows := suits(a, b.size(1)) and _round_rows(len(a))):
+        return out.addmm_(a, b, beta=int(add))
+    with through_onednn():
+        out[:rows].addmm_(a[:rows], b, beta=int(add))
+    if rows < len(a):
+        out[rows:].addmm_(a[rows:], b, beta=int(add))
+    return out
+
+
+def sum_outer(a: Tensor, b: Tensor, out: Tensor, add: bool = False) -> Tensor:
+    """out [O, I] = a [N, O].T @ b [N, I], or with `add` +="""
+    if not (rows := suits(a, b.size(1)) and _round_rows(len(a))):
+        return out.addmm_(a.T, b, beta=int(add))
+    with through_onednn():
+        out.addmm_(a[:rows].T, b[:rows], beta=int(add))
+    return out.addmm_(a[rows:].T, b[rows:]) if rows < len(a) else out
+
+
+def _affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    out = x.new_empty(*x.shape[:-1], len(weight))
+    if bias is not None:
+        out.copy_(bias)
+    multiply(x.reshape(-1, x.size(-1)), weight.T, out.view(-1, len(weight)), add=bias is not None)
+    return out
+
+
+class _Affine(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _affine(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), needed = ctx.saved_tensors, ctx.needs_input_grad
+        rows, grad = x.reshape(-1, x.size(-1)), grad.reshape(-1, len(weight))
+        if torch.is_grad_enabled():  # for second derivatives
+            return (grad @ weight).view(x.shape), grad.T @ rows, grad.sum(0) if needed[2] else None
+        return (
+            multiply(grad, weight, grad.new_empty(rows.shape)).view(x.shape) if needed[0] else None,
+            sum_outer(grad, rows, grad.new_empty(weight.shape)) if needed[1] else None,
+            grad.sum(0) if needed[2] else None,
+        )
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """F.linear"""
+    if not suits(x, weight.size(0)):
+        return F.linear(x, weight, bias)
+    return _Affine.apply(x, weight, bias) if torch.is_grad_enabled() else _affine(x, weight, bias)
