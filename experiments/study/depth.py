@@ -1,9 +1,9 @@
 """The two experiments of docs/depth.md. Run again, each continues where it stopped.
 
-    python experiments/study/depth.py thousand DATA OUT [--layers N] [--updates N] [--fast] [-- FAIRSEQ-TRAIN FLAGS]
-    python experiments/study/depth.py gradients DATA OUT [--layers N] [--updates N] [-- FAIRSEQ-TRAIN FLAGS]
+    python experiments/study/depth.py thousand DATA OUT [--layers N] [--updates N] [--fast] [-- FLAGS]
+    python experiments/study/depth.py gradients DATA OUT [--layers N] [--updates N] [--only NAME…] [-- FLAGS]
 
-Each prints a table, and writes its numbers and a plot to OUT/NAME.json and OUT/NAME.png.
+FLAGS are fairseq-train's. Each prints a table, and writes its numbers and a plot to OUT/NAME.json and OUT/NAME.png.
 """
 
 import argparse
@@ -16,8 +16,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import torch
 from matplotlib.figure import Figure
 from tabulate import tabulate
+from torch import Tensor
 
 from fairseq_ext.checkpoints import store
 from fairseq_ext.cli import Parser, guarded
@@ -27,6 +29,7 @@ from fairseq_ext.inspection.plotting import save
 from fairseq_ext.plugin.loading import load_model
 from fairseq_ext.training.divergence import DIVERGED
 from fairseq_ext.training.reporting import GRADIENTS
+from fairseq_ext.utils.defaults import PAD
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.files import write_json
 from fairseq_ext.workflows.commands import execute, script
@@ -103,6 +106,25 @@ def thousand(args: argparse.Namespace) -> None:
     save(figure, args.out / "thousand.png")
 
 
+@torch.no_grad()
+def skip_path(model: Any, source: Tensor) -> dict[str, float]:
+    """Of a post-norm encoder: the product of alpha |gain| / sigma over its norms, which is what the skip path
+    passes on, and the share of its output's power that differs between tokens."""
+    real, stack, factors = source != PAD, model.encoder.stack, []
+
+    def note(norm: Any, inputs: tuple[Tensor], _: Tensor) -> None:
+        factor = norm.weight.square().mean().sqrt() / inputs[0][real].std(1, correction=0)
+        factors.append(stack.connection.residual_scale * factor.mean().item())
+
+    for sublayer in (each for layer in stack.layers for each in layer):
+        sublayer.norm.register_forward_hook(note)
+    states = model.eval().encoder.encode(source).states[-1][real].double()
+    return {
+        "skip path": math.prod(factors),
+        "between tokens": float(states.var(0).mean() / states.square().mean()),
+    }
+
+
 def _norms(args: argparse.Namespace, name: str, lock: int) -> dict[str, Any]:
     """The norm of each encoder layer's gradient, at the first update and over the last tenth."""
     arch, flags = CONNECTIONS[name]
@@ -121,19 +143,25 @@ def _norms(args: argparse.Namespace, name: str, lock: int) -> dict[str, Any]:
             raise
     norms = [json.loads(line)["encoder"] for line in records.read_bytes().splitlines()]
     late = zip(*norms[-max(args.updates // 10, 1) :], strict=True)
-    return {"first": norms[0], "last": [statistics.median(layer) for layer in late], "validation loss": loss}
+    found = {"first": norms[0], "last": [statistics.median(layer) for layer in late], "validation loss": loss}
+    if loss is not None and name in ("post-norm", "DeepNorm"):
+        state = store.load(asked.last_checkpoint)
+        source = HeldOut(state, args.data, "valid", examples=200).batches[0]["net_input"]["src_tokens"]
+        found |= skip_path(load_model(state, asked.last_checkpoint), source)
+    return found
 
 
 def gradients(args: argparse.Namespace) -> None:
     settings = {"--layers": args.layers, "--updates": args.updates, "the flags after --": args.train_flags}
     settings["the data"] = DataFolder(args.data).fingerprint()
     with OutputFolder(args.out / "gradients", "experiment", settings).open() as lock:
-        found = {name: _norms(args, name, lock) for name in CONNECTIONS}
+        found = {name: _norms(args, name, lock) for name in args.only or CONNECTIONS}
     write_json(args.out / "gradients.json", found)
     rows = [
         (
             name,
             *(f"{each[when][0] / (each[when][-1] or math.nan):.2g}" for when in ("first", "last")),
+            *(each.get(key, "") for key in ("skip path", "between tokens")),
             each["validation loss"],
         )
         for name, each in found.items()
@@ -141,9 +169,16 @@ def gradients(args: argparse.Namespace) -> None:
     print(
         tabulate(
             rows,
-            ["", "Bottom / top, first", "Bottom / top, last", "Validation loss"],
+            [
+                "",
+                "Bottom / top, first",
+                "Bottom / top, last",
+                "Skip path",
+                "Between tokens",
+                "Validation loss",
+            ],
             "github",
-            ("", ".2g", ".2g", ".2f"),
+            ("", *[".2g"] * 4, ".2f"),
             missingval="diverged",
         )
     )
@@ -171,6 +206,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--layers", type=positive_int, metavar="N", help="default: 1000; for gradients 48")
     parser.add_argument("--updates", type=positive_int, metavar="N", help="default: 600; for gradients 200")
     parser.add_argument("--fast", action="store_true", help="thousand with the fast recipe, in place of Adam")
+    parser.add_argument("--only", nargs="+", choices=CONNECTIONS, metavar="NAME", help="rows of gradients")
     args = split_train_flags(parser, argv)
     experiment, layers, updates = experiments[args.experiment]
     args.layers, args.updates = args.layers or layers, args.updates or updates

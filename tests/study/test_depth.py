@@ -1,11 +1,14 @@
 """experiments/study/depth.py, at smoke size."""
 
+import copy
 import json
 import logging
 from unittest import mock
 
 import pytest
+import torch
 
+from fairseq_ext import build_model
 from fairseq_ext.training.divergence import diverged
 from fairseq_ext.utils.errors import UserError
 
@@ -37,6 +40,21 @@ def test_gradients_by_layer(depth, study, monkeypatch):
     assert found["first"][0] > found["first"][-1] > 0  # pre-norm favours the bottom
     with pytest.raises(UserError, match="--updates was 2 and is now 3"):
         depth("gradients", "--layers", 12, "--updates", 3)
+
+
+def test_a_branch_that_adds_to_its_input_closes_the_skip_path(study):
+    model = build_model(
+        "deepnorm_transformer_tiny", 30, encoder_pattern="|".join("f" * 10), branch_init="zero"
+    )
+    source = torch.arange(4, 28).view(3, 8)
+    assert study.depth.skip_path(copy.deepcopy(model), source)["between tokens"] > 0.5
+    alpha, constant = model.encoder.stack.connection.residual_scale, torch.tensor([1.0, -1.0]).repeat(64)
+    for (sublayer,) in model.encoder.stack.layers:
+        sublayer.branch.fc2.bias.data = alpha * constant
+    model.encoder.embed.register_forward_hook(lambda _, __, x: constant + 1e-3 * x)
+    found = study.depth.skip_path(model, source)
+    assert found["skip path"] == pytest.approx(2**-10, rel=0.01)  # each norm halves alpha x + alpha x
+    assert found["between tokens"] < 1e-10
 
 
 def test_a_divergence_is_a_result(depth, study, monkeypatch):
