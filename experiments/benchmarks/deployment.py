@@ -45,13 +45,13 @@ DEEP_LENGTH, CLIENTS = 28, 32
 COMMAND = [sys.executable, "-m", "fairseq_ext"]
 
 
-def exported(args: argparse.Namespace, model: Path, kind: str, int8: bool) -> Path:
+def exported(args: argparse.Namespace, model: Path, kind: str, precision: str = "") -> Path:
     """With a shortlist. A folder from an earlier case is used again."""
     listed = args.work / f"{model.resolve().parent.name}.pt"
-    folder = args.work / f"{listed.stem}-{kind}{'-int8' * int8}"
+    folder = args.work / f"{listed.stem}-{kind}-{precision}".rstrip("-")
     for output, words in (
         (listed, ["shortlist", model, "--data", args.data]),
-        (folder, ["export", listed, "--format", kind, *["--int8"] * int8]),
+        (folder, ["export", listed, "--format", kind, *["--quantization", precision] * bool(precision)]),
     ):
         if not output.exists() and fairseq_ext_command([*map(str, words), "--output", str(output)]):
             sys.exit(2)
@@ -127,9 +127,9 @@ def beside_ctranslate2(args: argparse.Namespace) -> str:
         folders, shape = {"CTranslate2 int8": theirs, "ONNX int8": ours}, (32, 1, DEEP_LENGTH)
     else:
         folders = {
-            f"{name}{' int8' * int8}": exported(args, args.model, kind, int8)
-            for name, kind in (("CTranslate2", "ctranslate2"), ("ONNX", "onnx"))
-            for int8 in (True, False)
+            f"{name} {precision or 'float32'}": exported(args, args.model, name.lower(), precision)
+            for name, precisions in (("CTranslate2", ("int8", "")), ("ONNX", ("int8", "int8-output", "")))
+            for precision in precisions
         }
         shape = (64, 12, None) if args.case == "batches" else (1, 150, None)
     systems = {
@@ -143,10 +143,10 @@ def beside_ctranslate2(args: argparse.Namespace) -> str:
 def quality(args: argparse.Namespace) -> str:
     data, systems = DataFolder(args.data), {}
     for name, model, beam in ("teacher", args.model, BEAM), ("student", args.student, 1):
-        int8 = fairseq_ext.load(exported(args, model, "onnx", True))
+        int8 = fairseq_ext.load(exported(args, model, "onnx", "int8"))
         systems |= {
             f"{name}, torch": (fairseq_ext.load(model), {"beam": beam}),
-            f"{name}, ONNX": (fairseq_ext.load(exported(args, model, "onnx", False)), {"beam": beam}),
+            f"{name}, ONNX": (fairseq_ext.load(exported(args, model, "onnx")), {"beam": beam}),
             f"{name}, int8": (int8, {"beam": beam}),
             f"{name}, int8, shortlist": (int8, {"beam": beam, "shortlist": True}),
         }
@@ -206,7 +206,7 @@ def timed(work: Any) -> tuple[float, Any]:
 
 
 def server(args: argparse.Namespace) -> str:
-    data, folder = DataFolder(args.data), exported(args, args.model, "onnx", False)
+    data, folder = DataFolder(args.data), exported(args, args.model, "onnx")
     lines, pair = (
         list(dict.fromkeys(data.sources("test"))),
         {"source": data.source_lang, "target": data.target_lang},

@@ -7,17 +7,23 @@ from fairseq_ext.cli.arguments import add_user_dir
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.files import refuse_existing, whole_folder
 
+QUANTIZATIONS = {"onnx": ("int8", "int8-output"), "ctranslate2": ("int8", "float16", "bfloat16")}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_user_dir(parser)
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="model.pt, or any checkpoint of a run")
-    add("--format", required=True, choices=["onnx", "ctranslate2"], help="onnx takes every architecture")
+    add("--format", required=True, choices=list(QUANTIZATIONS), help="onnx takes every architecture")
     add("--output", type=Path, required=True, metavar="DIR", help="a new folder")
     add("--data", type=Path, metavar="DATA", help="the data folder, if the checkpoint carries no vocabulary")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--int8", action="store_const", const="int8", dest="quantization", help="8-bit weights (inexact)")
-    add("--quantization", choices=["int8", "float16", "bfloat16"], help="the last two are for ctranslate2")
+    add(
+        "--quantization",
+        choices=list(dict.fromkeys(each for own in QUANTIZATIONS.values() for each in own)),
+        help="int8-output is for onnx, and the last two are for ctranslate2",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -28,10 +34,12 @@ def run(args: argparse.Namespace) -> None:
     from fairseq_ext.export import ctranslate2
 
     refuse_existing(args.output)
+    if args.quantization not in (None, *QUANTIZATIONS[args.format]):
+        raise UserError(
+            f"--format {args.format} has no {args.quantization}; drop --quantization, or use --int8"
+        )
     if args.format == "ctranslate2":
         ctranslate2.require_ctranslate2()
-    elif args.quantization not in (None, "int8"):
-        raise UserError(f"--format onnx has no {args.quantization}; drop --quantization, or use --int8")
     state = store.load(args.model)
     model, shortlist = restore_model(state, args.model), shortlist_of(state)
     if args.format == "ctranslate2":
@@ -42,7 +50,8 @@ def run(args: argparse.Namespace) -> None:
             from fairseq_ext.export.onnx import write_onnx
 
             splits = splits_sentences(state, source)
-            gap = write_onnx(model, (source, target), draft, bool(args.quantization), shortlist, splits)
+            int8, only_output = bool(args.quantization), args.quantization == "int8-output"
+            gap = write_onnx(model, (source, target), draft, int8, shortlist, splits, only_output)
         else:
             gap = ctranslate2.write_ctranslate2(
                 model, source.symbols, target.symbols, draft, args.quantization

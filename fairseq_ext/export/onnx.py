@@ -88,9 +88,9 @@ def _example(model: Any, batch: int, length: int, width: int, steps: int) -> tup
     return source, beams, [each.contiguous() for each in encoded], pasts, features
 
 
-def _write_graphs(model: Any, folder: Path, int8: bool, shortlist: bool) -> list[list[int]]:
+def _write_graphs(model: Any, folder: Path, precision: str, shortlist: bool) -> list[list[int]]:
     """Returns the shape of each past before the first step, without its first axis."""
-    projection, traced = model.decoder.output_projection, operators.for_tracing(model, int8)
+    projection, traced = model.decoder.output_projection, operators.for_tracing(model, precision)
     length = min(7, model.encoder.max_positions())
     source, beams, encoded, pasts, features = _example(traced, 5, length, 3, 1)
     _, _, other_encoded, other_pasts, _ = _example(traced, 2, length - 1, 2, 2)
@@ -112,7 +112,11 @@ def _write_graphs(model: Any, folder: Path, int8: bool, shortlist: bool) -> list
         "output": (tracing.Output(traced), (features,), (both,), ["features"]),
     }
     if shortlist and projection is not None:
-        table = operators.quantized(projection.weight) if int8 else (projection.weight.detach(),)
+        table = (
+            (projection.weight.detach(),)
+            if precision == "float32"
+            else operators.quantized(projection.weight)
+        )
         np.savez(folder / onnx_folder.PROJECTION, *(each.numpy() for each in table))
         inputs = (
             features,
@@ -181,7 +185,7 @@ def _check(model: Any, folder: Path, sizes: Sequence[int], int8: bool, shortlist
         gap, weights = np.abs(ours[possible] - theirs[possible]), np.exp(ours[possible])
         divergence = weights @ (ours[possible] - theirs[possible]) / len(ours)
         if not (divergence <= INT8_TOLERANCE if int8 else gap.max() <= TOLERANCE):  # also true of NaN
-            fix = "drop --int8" if int8 else "report this, with the model's flags"
+            fix = "export in float32" if int8 else "report this, with the model's flags"
             fix = "training has diverged" if np.isnan(ours).any() else fix
             raise UserError(
                 f"the graphs' log-probabilities differ from the model's by up to {gap.max():.2g}; {fix}"
@@ -198,8 +202,15 @@ def write_onnx(
     int8: bool = False,
     shortlist: Shortlist | None = None,
     splits_sentences: bool = False,
+    only_output: bool = False,
 ) -> float:
-    """Fill the empty `folder`, and return the largest difference in log-probability that it showed against `model`."""
+    """Fill the empty `folder`, and return the largest difference in log-probability that it showed against `model`.
+
+    `only_output` confines `int8` to the projection onto the vocabulary.
+    """
+    precision = "float32" if not int8 else "int8-output" if only_output else "int8"
+    if precision == "int8-output" and model.decoder.output_projection is None:
+        raise UserError("an adaptive softmax has no one output projection for int8-output; use --int8")
     if not hasattr(torch.onnx, "ops") or torch.__version__ < "2.9":
         raise UserError(
             f"--format onnx needs torch 2.9 or later, and this is {torch.__version__}; upgrade it"
@@ -210,12 +221,12 @@ def write_onnx(
             "the model and the data have different vocabularies; use the folder that it was trained on"
         )
     with _quietly():
-        pasts = _write_graphs(model.eval(), folder, int8, bool(shortlist))
+        pasts = _write_graphs(model.eval(), folder, precision, bool(shortlist))
     onnx_folder.describe(
         folder,
         codecs,
         shortlist,
-        precision="int8" if int8 else "float32",
+        precision=precision,
         max_positions=[model.encoder.max_positions(), model.decoder.max_positions()],
         splits_sentences=splits_sentences,
         pasts=pasts,

@@ -168,9 +168,12 @@ def _unshared(module: nn.Module) -> nn.Module:
     return own
 
 
-def for_tracing(model: nn.Module, int8: bool) -> Any:
+def for_tracing(model: Any, precision: str) -> Any:
     """A copy that shares the weights. A subclass in someone's extension is traced as it is."""
     model = _unshared(copy.deepcopy(model, {id(weight): weight for weight in model.parameters()}))
+    if precision == "int8-output":
+        model.decoder.output_projection = _Int8Linear(model.decoder.output_projection)
+    int8 = precision == "int8"
     for module in list(model.modules()):
         module.__class__ = _FUSED.get(type(module), type(module))
         if int8 and type(module) is FeedForward and isinstance(module.activation, nn.ReLU):

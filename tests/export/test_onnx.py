@@ -7,6 +7,7 @@ import sys
 from unittest import mock
 
 import numpy as np
+import onnx
 import pytest
 import torch
 
@@ -112,6 +113,26 @@ def test_delight_in_int8_does_not_depend_on_the_batch(tmp_path):
     assert [each.text for each in together] == [each.text for each in alone]
     assert [each.score for each in together] == pytest.approx([each.score for each in alone], abs=0.01)
     assert_the_search_graph_equals_single_steps(translator.engine, listed=True)
+
+
+def test_int8_for_the_output_alone(cli, toy_model, tmp_path):
+    flags = "--quantization", "int8-output", "--output", tmp_path / "out"
+    assert cli("export", toy_model, "--format", "ctranslate2", *flags).refused("no int8-output")
+    assert cli("export", toy_model, "--format", "onnx", *flags).status == 0
+    integers = {
+        name: [each.op_type for each in onnx.load(tmp_path / f"out/{name}.onnx").graph.node].count(
+            "QuantizeLinear"
+        )
+        for name in ("encoder", "decoder", "output")
+    }
+    assert integers == {"encoder": 0, "decoder": 0, "output": 1}
+    pairs = ["The dog sleeps."], ["Der Hund schläft."]
+    expected = fairseq_ext.load(toy_model).score_pairs(*pairs)
+    assert fairseq_ext.load(tmp_path / "out").score_pairs(*pairs) == pytest.approx(expected, rel=0.02)
+    with pytest.raises(UserError, match="adaptive softmax"):
+        export.write_onnx(
+            Case(flags=CASES[2]).perturbed(), [CODEC] * 2, tmp_path, int8=True, only_output=True
+        )
 
 
 def test_an_exported_model_from_start_to_end(cli, toy_data, toy_model, tmp_path, monkeypatch):
