@@ -1,7 +1,7 @@
 """Large float32 products through oneDNN, on the CPUs where torch's MKL is slow.
 
 MKL leaves AVX-512 unused on AMD's processors. oneDNN compiles and keeps a kernel for each shape, so it gets only a
-few round numbers of rows, and MKL the rest.
+few round numbers of rows. The rest is padded, or left to MKL.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 LEAST_WORK = 3_000_000  # multiply-adds; below, a call costs more than it saves
-_LEAST_ROWS = 32
+_LEAST_ROWS = 16
 _SETTING = threading.RLock()
 
 
@@ -44,11 +44,12 @@ def pays() -> bool:
 
 
 def suits(x: Tensor, work: int) -> bool:
-    """`work` is the multiply-adds for each element of x."""
+    """Of x [..., I], with `work` multiply-adds for each element."""
     return (
         not torch.compiler.is_compiling()
         and x.is_cpu
         and x.numel() * work >= LEAST_WORK
+        and x.numel() >= _LEAST_ROWS * x.size(-1)
         and x.dtype == torch.float32
         and not (torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active())
         and not torch.jit.is_tracing()
@@ -56,9 +57,13 @@ def suits(x: Tensor, work: int) -> bool:
     )
 
 
+def _row_step(rows: int) -> int:
+    """It leaves eight round numbers between two powers of two."""
+    return max(1 << rows.bit_length() >> 4, _LEAST_ROWS)
+
+
 def _round_rows(rows: int) -> int:
-    """Rounded down to one of eight values between powers of two."""
-    return rows - rows % max(1 << rows.bit_length() >> 4, _LEAST_ROWS)
+    return rows - rows % _row_step(rows)
 
 
 def multiply(a: Tensor, b: Tensor, out: Tensor, add: bool = False) -> Tensor:
@@ -82,11 +87,13 @@ def sum_outer(a: Tensor, b: Tensor, out: Tensor, add: bool = False) -> Tensor:
 
 
 def _affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    out = x.new_empty(*x.shape[:-1], len(weight))
-    if bias is not None:
-        out.copy_(bias)
-    multiply(x.reshape(-1, x.size(-1)), weight.T, out.view(-1, len(weight)), add=bias is not None)
-    return out
+    """With rows of zeros added: a second product for the rest would read all the weights again."""
+    rows = x.reshape(-1, x.size(-1))
+    if missing := -len(rows) % _row_step(len(rows)):
+        rows = F.pad(rows, (0, 0, 0, missing))
+    with through_onednn():
+        out = F.linear(rows, weight, bias)
+    return out.resize_(*x.shape[:-1], len(weight))  # not a view, so the caller may overwrite it
 
 
 class _Affine(torch.autograd.Function):
