@@ -12,7 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairseq_ext.decoding.search import Decoder, Hypothesis, Rules, SearchConfig, finish, ranked, survivors
+from fairseq_ext.decoding.search import (
+    Decoder,
+    Hypothesis,
+    Rules,
+    SearchConfig,
+    finish,
+    length_factor,
+    ranked,
+    survivors,
+)
 from fairseq_ext.utils.defaults import UNK
 
 Term = tuple[int, ...]
@@ -109,7 +118,7 @@ def search_with_terms(
                     done.append(finish(paths[row, each.parent], sums[row, each.parent], each.total, config))
             done[:] = sorted(done, key=lambda hypothesis: -hypothesis.score)[:nbest]
             going = [each for each in found if each.token != eos and length < limits[row]]
-            hope = going[0].total / (length + 1) ** config.length_penalty if going else -math.inf
+            hope = going[0].total / length_factor(length + 1, config.length_penalty) if going else -math.inf
             chosen.append(
                 [] if len(done) == nbest and done[-1].score >= hope else _allocate(going, config.beam)
             )

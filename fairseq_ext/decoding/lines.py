@@ -17,7 +17,7 @@ from fairseq_ext.decoding.constrained import Term
 from fairseq_ext.decoding.glossary import Glossary
 from fairseq_ext.decoding.options import Options
 from fairseq_ext.decoding.pieces import LONGEST_PIECE, Piece
-from fairseq_ext.decoding.search import Engine, Hypothesis
+from fairseq_ext.decoding.search import Engine, Hypothesis, length_factor
 from fairseq_ext.decoding.verbatim import Sentence
 from fairseq_ext.utils.defaults import UNK, Decoding
 from fairseq_ext.utils.errors import UserError
@@ -40,7 +40,7 @@ class _Draft(NamedTuple):
     tokens: tuple[int, ...] = ()
 
     def score(self, lenpen: float) -> float:
-        return self.log_probability / max(self.length, 1) ** lenpen / math.log(2)
+        return self.log_probability / length_factor(max(self.length, 1), lenpen) / math.log(2)
 
 
 @dataclass

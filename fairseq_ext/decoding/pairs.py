@@ -8,7 +8,7 @@ import numpy as np
 from fairseq_ext.corpus.codec import Codec
 from fairseq_ext.decoding import capitals, verbatim
 from fairseq_ext.decoding.pieces import batches
-from fairseq_ext.decoding.search import Engine, padded
+from fairseq_ext.decoding.search import Engine, length_factor, padded
 from fairseq_ext.utils.defaults import EOS, PAD
 
 Pair = tuple[str, str]
@@ -61,5 +61,7 @@ def scores(
     for batch in batches(fitting, lengths.max(1).tolist().__getitem__, max_tokens):
         source, target = (padded([side[row] for row in batch], left=side is rows[0]) for side in rows)
         totals = np.where(target == PAD, 0, engine.score(source, target)).sum(1)
-        found[batch] = totals / lengths[batch, 1] ** float(lenpen) / math.log(2)
+        found[batch] = (
+            totals / [length_factor(each, lenpen) for each in lengths[batch, 1].tolist()] / math.log(2)
+        )
     return found.tolist()

@@ -139,16 +139,25 @@ def survivors(alive: np.ndarray) -> np.ndarray:
     return order
 
 
+def length_factor(length: int, penalty: float) -> float:
+    """What a log-probability is divided by. The quotient must stay within float32."""
+    if abs(penalty) * math.log10(length) > 34:
+        raise UserError(f"--lenpen {penalty:g} is too large for a score of {length} tokens; use one near 1")
+    return float(length**penalty)
+
+
 def finish(path: np.ndarray, sums: np.ndarray, total: float, config: SearchConfig) -> Hypothesis:
     """End a path [length + 1], whose running log-probabilities are `sums`, at the log-probability `total`."""
     tokens, running = np.empty_like(path), np.empty_like(sums)
     tokens[:-1], tokens[-1], running[:-1], running[-1] = path[1:], config.eos, sums[1:], total
-    score = running[-1] / np.float32(len(path) ** config.length_penalty)
+    score = running[-1] / np.float32(length_factor(len(path), config.length_penalty))
     return Hypothesis(np.asarray(score), tokens, running - sums)
 
 
 def not_finite() -> UserError:
-    return UserError("the model's scores are not finite; use a checkpoint from before it diverged")
+    return UserError(
+        "the model's scores are not finite; use a checkpoint from before it diverged, or a usual --temperature"
+    )
 
 
 def ranked(finished: list[list[Hypothesis]]) -> list[list[Hypothesis]]:

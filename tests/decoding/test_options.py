@@ -165,3 +165,12 @@ def test_a_glossary_as_spreadsheets_save_it(tmp_path):
 )
 def test_options_that_cannot_work_are_refused(cli, toy_data, toy_model, flags, named):
     assert cli("translate", toy_model, "--input", toy_data / "raw/test.en", *flags.split()).refused(named)
+
+
+@pytest.mark.parametrize("lenpen", [1000, -1000, 60])
+def test_a_length_penalty_that_overflows_is_refused(translator, lenpen):
+    for options in {}, {"sampling": True}, {"terms": {"dog": "Katze"}}:
+        with pytest.raises(UserError, match="--lenpen"):
+            translator.translate(LINES, lenpen=lenpen, **options)
+    with pytest.raises(UserError, match="--lenpen"):
+        translator.score_pairs(LINES, LINES, lenpen=lenpen)

@@ -188,8 +188,15 @@ def test_an_exported_model_from_start_to_end(cli, toy_data, toy_model, tmp_path,
 
     assert cli("translate", folder, model).refused("alone")
     assert cli("translate", folder, "--int8").refused("export with --int8")
+    for path in folder.iterdir():  # one bit of any file
+        whole = bytearray(before := path.read_bytes())
+        whole[whole.index(b"pasts") if path.name == "model.json" else whole.rindex(b"e")] ^= 1
+        path.write_bytes(whole)
+        assert cli("translate", folder).refused(path.name, "changed")
+        path.write_bytes(before.replace(b"\n", b"\r\n") if path.suffix == ".json" else before)
+    assert fairseq_ext.load(folder).translate(lines) == ours.translate(lines)
     (folder / "decoder.onnx").write_bytes((folder / "decoder.onnx").read_bytes()[:-9])
-    assert cli("translate", folder).refused("cut short")
+    assert cli("translate", folder).refused("decoder.onnx", "cut short")
 
 
 def test_graphs_that_disagree_are_refused(tmp_path, monkeypatch):
