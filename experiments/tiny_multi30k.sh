@@ -8,13 +8,11 @@ source "$(dirname "$0")/lib.sh"
 
 expects -s en -t de --tokenizer moses --lowercase --subwords bpe --vocab-size 10000
 
-row tiny '41.02' --no-encoder-normalize-before --no-decoder-normalize-before --dropout 0.3 \
-  --max-update 8000 --patience 10 --lr-scheduler inverse_sqrt --lr 5e-3 --warmup-init-lr 1e-7 --warmup-updates 2000
-row fast 'none: ours, of the same size and less training' --encoder-positions rotary --decoder-positions rotary \
-  --optimizer fused_muon --muon-momentum 0.85 --muon-lr-scale 0.55 --weight-decay 0.05 --consistency rdrop \
-  --dropout 0.2 --max-update 3000 --lr-scheduler wind_down --lr 0.012 --warmup-updates 200
+row tiny '41.02' --encoder-layers 4 --decoder-layers 4
 
-translation multi30k_tokenized --arch deep_transformer --share-all-embeddings --encoder-layers 4 --decoder-layers 4 \
+translation multi30k_tokenized --arch deep_transformer --share-all-embeddings \
   --encoder-embed-dim 128 --encoder-ffn-embed-dim 256 --encoder-attention-heads 4 --decoder-attention-heads 4 \
-  --label-smoothing 0.1 --tokens-per-update 8192 --adam-betas '(0.9,0.98)' --clip-norm 25 \
+  --no-encoder-normalize-before --no-decoder-normalize-before --dropout 0.3 --label-smoothing 0.1 \
+  --tokens-per-update 8192 --max-update 8000 --patience 10 --adam-betas '(0.9,0.98)' --clip-norm 25 \
+  --lr-scheduler inverse_sqrt --lr 5e-3 --warmup-init-lr 1e-7 --warmup-updates 2000 \
   --save-interval-updates 0 --average-last 10 --beam 5 --lenpen 1 --protocol nist
