@@ -16,6 +16,7 @@ from fairseq_ext.nn.dropout import Dropout
 from fairseq_ext.nn.linear import Linear
 from fairseq_ext.nn.norms import QkNorm
 from fairseq_ext.nn.positions import Positions
+from fairseq_ext.nn.softmax import softmax
 
 SHORT_QUERY = 16
 # Not cuDNN's, which plans anew for each shape: every batch and every decoding step has another.
@@ -32,7 +33,7 @@ def attention_weights(q: Tensor, k: Tensor, bias: Tensor | None, causal: bool) -
         bias = _causal_bias(q, k)
     scores = torch.bmm(q.flatten(0, 1), k.flatten(0, 1).mT).view(*q.shape[:3], -1)
     scale = q.size(-1) ** -0.5
-    return (scores * scale if bias is None else torch.add(bias, scores, alpha=scale)).softmax(-1)
+    return softmax(scores * scale if bias is None else torch.add(bias, scores, alpha=scale))
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, causal: bool, dropout: Dropout) -> Tensor:

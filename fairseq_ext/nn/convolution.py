@@ -13,6 +13,7 @@ from fairseq_ext.nn.branch import Branch
 from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.context import Context
 from fairseq_ext.nn.linear import Linear
+from fairseq_ext.nn.softmax import softmax
 
 
 class DynamicConvolution(Branch):
@@ -34,7 +35,7 @@ class DynamicConvolution(Branch):
 
     def _taps(self, summary: Tensor) -> Tensor:
         """[B, T, d] -> [B, T, heads, K]"""
-        return self.kernels(self.pointwise(summary)).unflatten(-1, (self.heads, -1)).softmax(-1)
+        return softmax(self.kernels(self.pointwise(summary)).unflatten(-1, (self.heads, -1)))
 
     def forward(self, x: Tensor, context: Context | None = None) -> Tensor:
         context = context or Context()

@@ -90,7 +90,7 @@ def _affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """With rows of zeros added: a second product for the rest would read all the weights again."""
     rows = x.reshape(-1, x.size(-1))
     if missing := -len(rows) % _row_step(len(rows)):
-        rows = F.pad(rows, (0, 0, 0, missing))
+        rows = torch.cat([rows, rows.new_zeros(missing, rows.size(1))])
     with through_onednn():
         out = F.linear(rows, weight, bias)
     return out.resize_(*x.shape[:-1], len(weight))  # not a view, so the caller may overwrite it

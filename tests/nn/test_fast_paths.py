@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from fairseq_ext.nn import DynamicConvolution, attention, fused_label_smoothed_loss
+from fairseq_ext.nn import DynamicConvolution, attention, fused_label_smoothed_loss, softmax
 from fairseq_ext.nn.connections.history import PlainHistory, ScalarHistory
 from fairseq_ext.nn.dextra import GroupLinear
 from fairseq_ext.nn.dropout import Dropout, SentenceDropout, draw_mask
@@ -113,6 +113,15 @@ def test_sentence_dropout_shares_its_mask_over_positions():
     assert torch.equal(out, out[:, :1].expand_as(out))
     assert out.unique().tolist() == [0, 2]
     assert not torch.equal(out[0], out[1])
+
+
+@pytest.mark.parametrize("size", [1, 7, 15, 16])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_softmax_over_short_rows(size, dtype, monkeypatch):
+    monkeypatch.setattr(softmax, "_LANES", 16)
+    logits = (5 * torch.randn(50, 4, size)).to(dtype).requires_grad_()
+    masked = logits.masked_fill(torch.arange(size) % 3 == 2, -math.inf)
+    assert_same(softmax.softmax(masked), masked.softmax(-1), [logits])
 
 
 @pytest.mark.parametrize("length", [3, attention.SHORT_QUERY + 1])

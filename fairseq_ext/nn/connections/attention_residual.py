@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.connections.base import BoundLayer, Connection, Reader
+from fairseq_ext.nn.softmax import softmax
 from fairseq_ext.utils.errors import UserError
 
 _EPSILON = 1e-5
@@ -39,7 +40,7 @@ class _Sources:
         """Term by term, as a stack of the sources for each sublayer would take memory quadratic in depth."""
         query = slice(index, index + 1)
         logits = [self._logits(newest, self.queries[query]), *(each[..., query] for each in self.logits)]
-        first, *weights = torch.cat(logits, dim=-1).softmax(-1).split(1, dim=-1)
+        first, *weights = softmax(torch.cat(logits, dim=-1)).split(1, dim=-1)
         total = first * newest
         for weight, value in zip(weights, self.values, strict=True):
             total = torch.addcmul(total, weight, value)
