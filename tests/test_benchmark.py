@@ -50,6 +50,6 @@ def test_the_exported_decoders_are_given_the_same_work(cli, toy_data, tmp_path, 
     )
     args = Namespace(data=toy_data, work=tmp_path)
     for kind in "onnx", "ctranslate2":
-        folder = deployment["exported"](args, model, kind, True)
+        folder = deployment["exported"](args, model, kind, "int8")
         for shortlist in False, True:
             assert deployment["decoding"](folder, toy_data, 4, 2, 6, shortlist)[1]().tokens == 4 * 2 * 6

@@ -186,8 +186,9 @@ def test_the_estimates_are_near_what_is_measured(toy_data, tmp_path):
     )
     kept = {}
     keep = lambda x: kept.setdefault(x.untyped_storage().data_ptr(), x.untyped_storage().nbytes()) and x  # noqa: E731
+    in_place = {torch.ops.aten.addmm_: lambda _, a, b, **__: 2 * a[0] * a[1] * b[1]}  # which torch leaves out
     with (
-        FlopCounterMode(display=False) as counter,
+        FlopCounterMode(display=False, custom_mapping=in_place) as counter,
         torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x),
     ):
         model(batch, None, batch)[0].sum().backward()
