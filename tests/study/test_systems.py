@@ -61,6 +61,17 @@ def test_the_shipped_systems_are_valid(study, toy_data, tmp_path):
     assert {"shallow-wide", "dlcl", "delight", "aeiuorder", "random-order"} < systems.keys()
 
 
+@pytest.mark.slow
+def test_the_systems_of_the_depth_study_are_valid_and_all_differ(study, toy_data, tmp_path):
+    budget = study.trials.Budget(updates=4000, minutes=None, tokens_per_update=1024, flags=())
+    systems = study.systems.read_systems(ROOT / "experiments" / "study" / "deep.ini").values()
+    trials = [study.trials.Trial(each, 0.016, 1, toy_data, tmp_path / "out", budget) for each in systems]
+    for trial in trials:
+        trial.check()
+    assert len({tuple(trial.flags) for trial in trials}) == len(trials)
+    assert {each.tuned for each in systems} == {"pre-norm-3"}
+
+
 def test_both_lists_have_the_same_baseline(study):
     lists = [ROOT / "experiments" / "study" / f"{name}.ini" for name in ("systems", "per_minute")]
     flags, preset = (study.systems.read_systems(path)["shallow-wide"] for path in lists)
