@@ -24,6 +24,7 @@ from fairseq_ext.training.adam import FusedAdam, TorchAdam
 from fairseq_ext.utils.errors import UserError
 
 _BATCH_ELEMENTS = 1 << 24  # bounds the memory of one batched product
+_CPU_BATCH_ELEMENTS = 1 << 20  # keeps it in the cache
 
 
 class Matrices(NamedTuple):
@@ -86,8 +87,9 @@ class _MuonAndAdam(TorchAdam):
         for weight, direction in zip(weights, torch._foreach_lerp(grads, momenta, momentum), strict=True):
             target = _wide(weight, weight)
             by_shape[target.shape[1:]].append((target, _wide(weight, direction)))
+        elements = _CPU_BATCH_ELEMENTS if weights[0].is_cpu else _BATCH_ELEMENTS
         for shape, pairs in by_shape.items():
-            size = max(_BATCH_ELEMENTS // shape.numel(), 1)
+            size = max(elements // shape.numel(), 1)
             for start in range(0, len(pairs), size):
                 targets, directions = zip(*pairs[start : start + size], strict=True)
                 updates = orthogonalize(torch.cat(directions), group["muon_steps"]).split(

@@ -38,7 +38,9 @@ def test_orthogonalisation_is_the_plain_iteration_even_at_low_rank(shape):
     torch.testing.assert_close(orthogonalize(matrices), expected, atol=2e-3, rtol=0)
 
 
-def test_three_steps_follow_the_formula_matrix_by_matrix():
+@pytest.mark.parametrize("batch_elements", [1, 1 << 20])
+def test_three_steps_follow_the_formula_matrix_by_matrix(monkeypatch, batch_elements):
+    monkeypatch.setattr("fairseq_ext.training.muon._CPU_BATCH_ELEMENTS", batch_elements)
     model = build(
         f"--arch dlcl_transformer_tiny {SMALL} --encoder-pattern sfcd "
         "--encoder-positions relative --delight-enc-max-groups 2"
