@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.helpers import SMALL, train
@@ -53,3 +54,20 @@ def test_the_exported_decoders_are_given_the_same_work(cli, toy_data, tmp_path, 
         folder = deployment["exported"](args, model, kind, "int8")
         for shortlist in False, True:
             assert deployment["decoding"](folder, toy_data, 4, 2, 6, shortlist)[1]().tokens == 4 * 2 * 6
+
+
+@pytest.mark.slow
+def test_the_timed_step_starts_from_the_same_cache_each_time(toy_data, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    step, deployment = (runpy.run_path(str(FOLDER / name)) for name in ("step.py", "deployment.py"))
+    model = train(
+        toy_data,
+        tmp_path,
+        "--arch deep_transformer --task deep_translation --encoder-layers 1 --decoder-layers 1",
+    )
+    folder = deployment["exported"](Namespace(data=toy_data, work=tmp_path), model, "onnx")
+    timed = step["in_onnx_runtime"](folder)
+    first = timed()
+    assert first.shape[:2] == (1, step["BEAM"])
+    np.testing.assert_allclose(np.exp(first).sum(-1), 1, rtol=1e-4)
+    np.testing.assert_array_equal(timed(), first)
