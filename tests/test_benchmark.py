@@ -14,6 +14,15 @@ from tests.helpers import SMALL, train
 FOLDER = Path(__file__).parents[1] / "experiments" / "benchmarks"
 
 
+@pytest.fixture
+def model(toy_data, tmp_path):
+    return train(
+        toy_data,
+        tmp_path,
+        "--arch deep_transformer --task deep_translation --encoder-layers 1 --decoder-layers 1",
+    )
+
+
 @pytest.mark.slow
 def test_it_prints_a_table(toy_data):
     data = [f"--{name}={toy_data}" for name in ("small", "large", "trained")]
@@ -40,15 +49,10 @@ def test_every_decoder_is_given_the_same_work(toy_data, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_exported_decoders_are_given_the_same_work(cli, toy_data, tmp_path, monkeypatch):
+def test_the_exported_decoders_are_given_the_same_work(cli, model, toy_data, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     deployment = runpy.run_path(str(FOLDER / "deployment.py"))
-    model = train(
-        toy_data,
-        tmp_path,
-        "--arch deep_transformer --task deep_translation --encoder-layers 1 --decoder-layers 1",
-    )
     args = Namespace(data=toy_data, work=tmp_path)
     for kind in "onnx", "ctranslate2":
         folder = deployment["exported"](args, model, kind, "int8")
@@ -57,14 +61,9 @@ def test_the_exported_decoders_are_given_the_same_work(cli, toy_data, tmp_path, 
 
 
 @pytest.mark.slow
-def test_the_timed_step_starts_from_the_same_cache_each_time(toy_data, tmp_path, monkeypatch):
+def test_the_timed_step_starts_from_the_same_cache_each_time(model, toy_data, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
     step, deployment = (runpy.run_path(str(FOLDER / name)) for name in ("step.py", "deployment.py"))
-    model = train(
-        toy_data,
-        tmp_path,
-        "--arch deep_transformer --task deep_translation --encoder-layers 1 --decoder-layers 1",
-    )
     folder = deployment["exported"](Namespace(data=toy_data, work=tmp_path), model, "onnx")
     timed = step["in_onnx_runtime"](folder)
     first = timed()
