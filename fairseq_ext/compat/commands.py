@@ -4,6 +4,7 @@ import sys
 import warnings
 from typing import Any
 
+from fairseq_ext.compat import flag_help
 from fairseq_ext.compat.flag_checks import refuse_ignored_flags
 from fairseq_ext.compat.wrapping import Original
 from fairseq_ext.utils.errors import UserError
@@ -29,10 +30,15 @@ def silence_obsolete_calls() -> None:
 def parse_arguments(
     original: Original, parser: Any, input_args: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
-    given = set(sys.argv if input_args is None else input_args)
+    words = list(sys.argv[1:] if input_args is None else input_args)
+    if flag_help.asks_for_model_help(words):
+        rest = [word for word in words if word not in flag_help.HELP]
+        original(parser, rest, modify_parser=flag_help.help_when_complete())
+    given = set(words)
     if all(given & {f"--{kind}", f"--memory-efficient-{kind}"} for kind in ("fp16", "bf16")):
         raise UserError("--fp16 contradicts --bf16; drop one")
-    result = original(parser, input_args, *args, **kwargs)
+    with flag_help.naming_owners(parser):
+        result = original(parser, input_args, *args, **kwargs)
     parsed = result[0] if isinstance(result, tuple) else result
     if getattr(parsed, "bf16", False) and "--tpu" not in given:
         parsed.tpu = False

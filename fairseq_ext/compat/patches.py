@@ -61,7 +61,7 @@ PATCHES = [
     ),
     Patch(
         "fairseq.options.parse_args_and_arch",
-        "--bf16 switches on TPU mode, and many flags are taken and ignored",
+        "--bf16 switches on TPU mode, many flags are taken and ignored, and --help omits the model's",
         commands.parse_arguments,
     ),
     Patch(
