@@ -98,6 +98,12 @@ def test_a_study_chooses_on_validation_resumes_and_reports(compare, started, toy
     assert compare(*command, "--updates", 9).refused("--updates was 8 and is now 9")
 
 
+def test_one_seed_gives_no_p_over_seeds(compare, started, toy_data, tmp_path):
+    (tmp_path / "s.ini").write_text(SYSTEMS)
+    done = compare(toy_data, tmp_path / "out", "--systems", tmp_path / "s.ini", "--updates", 8, "--seeds", 1)
+    assert "(0.001, one seed)" in done.out and "1.000" not in done.out
+
+
 def test_a_failure_starts_no_more_runs(compare, started, toy_data, tmp_path):
     (tmp_path / "s.ini").write_text(SYSTEMS)
     assert compare(toy_data, tmp_path / "out", "--systems", tmp_path / "s.ini", "--seeds", 9).refused(

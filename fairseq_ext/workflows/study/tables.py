@@ -23,6 +23,7 @@ def _spread(found: list[float], digits: int) -> str:
 
 def _difference(test: dict[str, Any]) -> str:
     lines, seeds = ("<0.001" if p < 0.0005 else f"{p:.3f}" for p in (max(test["p_lines"]), test["p_seeds"]))
+    seeds = seeds if len(test["p_lines"]) > 1 else "one seed"
     text = f"{test['difference']:+.1f} ({lines}, {seeds})"
     return text if test["verdict"] == "unclear" else f"**{text}**"
 
