@@ -91,6 +91,12 @@ def warn_of_unused_flags(given: set[str], args: Namespace, sides: tuple[str, ...
             (f"{side}_attention_heads", headed & set(flags[f"{side}_pattern"]), f"an s in --{side}-pattern"),
             (f"{side}_history_type", flags[f"{side}_connection"] == "dlcl", f"--{side}-connection dlcl"),
         ]
+        letters = set(filter(str.isalpha, flags[f"{side}_pattern"].replace(OPEN, "s")))
+        if (kind := flags[f"{side}_positions"]) in ("rotary", "relative") and letters <= set("cfx"):
+            _warn_once(
+                f"{kind} positions act in self-attention, and the {side} has none; "
+                f"use --{side}-positions sinusoidal"
+            )
     for names, present, need in parts:
         for name in () if present else sorted(given.intersection(names.split())):
             if flags[name]:

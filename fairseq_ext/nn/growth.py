@@ -15,14 +15,17 @@ def check_growth(config: StackConfig, step: int) -> None:
     side, layers, block = config.side, config.layers, config.dlcl.history_block_size
     if not CONNECTIONS[config.connection].growable:
         able = " or ".join(name for name, kind in CONNECTIONS.items() if kind.growable)
-        raise UserError(f"a {config.connection} stack cannot grow; use --{side}-connection {able}")
+        raise UserError(f"a stack cannot grow under {config.connection}; use --{side}-connection {able}")
     if len(layers) % step or len(layers) <= step:
         raise UserError(
             f"--grow-by {step} must divide the {side}'s {len(layers)} layers into two or more stages; "
             f"change it or --{side}-layers"
         )
     if layers[step:] != layers[:-step]:
-        raise UserError(f"growth copies layers, so --{side}-pattern must repeat every {step} layers")
+        raise UserError(
+            f"growth copies layers, so the {side}'s order of sublayers must repeat every {step} layers; "
+            f"choose another --arch or --{side}-pattern"
+        )
     if fixed := sorted({"d", OPEN} & set("".join(layers))):
         raise UserError(f"growth cannot copy {fixed[0]}, which differs from layer to layer; drop --grow-by")
     if config.connection == "dlcl" and step % block:

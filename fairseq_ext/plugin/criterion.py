@@ -11,11 +11,13 @@ from fairseq.criterions.label_smoothed_cross_entropy import (
     LabelSmoothedCrossEntropyCriterionConfig,
 )
 from fairseq.dataclass import ChoiceEnum
-from torch import Tensor
+from torch import Tensor, nn
 
 from fairseq_ext.nn import Decoder, fused_label_smoothed_loss
 from fairseq_ext.nn.consistency import PAPERS_WEIGHT, fused_consistency_loss
+from fairseq_ext.nn.dropout import Dropout
 from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.options import NATURAL, RATE, check_rule
 
 Consistency: Any = ChoiceEnum(["none", *PAPERS_WEIGHT])
 
@@ -52,24 +54,31 @@ class FusedLabelSmoothedCrossEntropy(LabelSmoothedCrossEntropyCriterion):
             raise UserError("--consistency-weight does nothing without --consistency; add that or drop it")
         if simcut_rate != FusedLossConfig.simcut_rate and self.consistency != "simcut":
             raise UserError("--simcut-rate does nothing without --consistency simcut; add that or drop it")
-        if not (0 <= self.alpha < math.inf and 0 <= simcut_rate < 1):
-            raise UserError(
-                "--consistency-weight must be 0 or more, and --simcut-rate at least 0 and below 1"
-            )
+        check_rule("consistency_weight", NATURAL, consistency_weight)
+        check_rule("simcut_rate", RATE, simcut_rate)
         if report_accuracy and self.consistency != "none":
             raise UserError(
                 "--report-accuracy needs all logits at once, which --consistency never holds; drop one"
             )
+
+    def check_model(self, model: Any) -> None:
+        if self.consistency != "none" and not (
+            isinstance(model.decoder, Decoder) and getattr(model.decoder, "output_projection", None)
+        ):
+            raise UserError(
+                "--consistency needs an architecture of fairseq-ext without an adaptive softmax; drop it"
+            )
+        rates = (module.p for module in model.modules() if isinstance(module, Dropout | nn.Dropout))
+        if self.consistency == "rdrop" and not any(rates):  # LayerDrop skips the same layers in both passes
+            raise UserError("--consistency rdrop does nothing without dropout; give --dropout a rate above 0")
 
     def forward(
         self, model: Any, sample: dict[str, Any], reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, Any]]:
         projection = getattr(model.decoder, "output_projection", None)
         two_passes = self.consistency != "none" and model.training
-        if two_passes and (projection is None or not isinstance(model.decoder, Decoder)):
-            raise UserError(
-                "--consistency needs an architecture of fairseq-ext without an adaptive softmax; drop it"
-            )
+        if two_passes:
+            self.check_model(model)
         if projection is None or projection.bias is not None or self.report_accuracy or not reduce:
             return super().forward(model, sample, reduce)  # these need every logit
         if getattr(model, "find_unused_parameters", False) and not two_passes:

@@ -22,6 +22,7 @@ from fairseq_ext.nn.dextra import GroupLinear
 from fairseq_ext.nn.orthogonal import STEPS, orthogonalize
 from fairseq_ext.training.adam import FusedAdam, TorchAdam
 from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.options import POSITIVE, RATE, check_rule
 
 _BATCH_ELEMENTS = 1 << 24  # bounds the memory of one batched product
 _CPU_BATCH_ELEMENTS = 1 << 20  # keeps it in the cache
@@ -107,18 +108,18 @@ class FusedMuonConfig(FairseqAdamConfig):
     muon_lr_scale: float = field(default=1.0, metadata={"help": "factor on --lr for the hidden matrices"})
 
 
+def check_muon(cfg: FusedMuonConfig, params: Iterable[Any]) -> None:
+    for name, rule in ("muon_momentum", RATE), ("muon_steps", POSITIVE), ("muon_lr_scale", POSITIVE):
+        check_rule(name, rule, getattr(cfg, name))
+    if not any(map(_is_matrix, params)):
+        raise UserError("--optimizer fused_muon needs an architecture of fairseq-ext; use one, or fused_adam")
+
+
 class FusedMuon(FusedAdam):
     def __init__(self, cfg: FusedMuonConfig, params: Iterable[Any]) -> None:
         FairseqOptimizer.__init__(self, cfg)
         params = list(params)
-        if not (0 <= cfg.muon_momentum < 1 and 0 < cfg.muon_lr_scale < math.inf and cfg.muon_steps > 0):
-            raise UserError(
-                "--muon-momentum must be at least 0 and below 1, and --muon-lr-scale and --muon-steps above 0"
-            )
-        if not any(map(_is_matrix, params)):
-            raise UserError(
-                "--optimizer fused_muon needs an architecture of fairseq-ext; use one, or fused_adam"
-            )
+        check_muon(cfg, params)
         if cfg.fp16_adam_stats or any(each.dtype != torch.float32 for each in params):
             raise UserError(
                 "--optimizer fused_muon keeps its weights and state in float32; use plain --fp16 or --bf16"

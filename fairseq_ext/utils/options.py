@@ -51,10 +51,13 @@ def dashed(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def check_value(name: str, field: dataclasses.Field[Any], value: Any) -> None:
-    rule = field.metadata["option"].rule
+def check_rule(name: str, rule: Rule | None, value: Any) -> None:
     if rule and value is not None and not rule[0](value):
         raise UserError(f"{dashed(name)} is {value}, but must be {rule[1]}")
+
+
+def check_value(name: str, field: dataclasses.Field[Any], value: Any) -> None:
+    check_rule(name, field.metadata["option"].rule, value)
 
 
 def check_options(config: Any, side: str) -> None:

@@ -6,7 +6,7 @@ from argparse import Namespace
 
 import pytest
 
-from fairseq_ext.config import recipes
+from fairseq_ext.config import recipes, unused_flags
 from fairseq_ext.plugin.loading import parse_training_flags
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.workflows import devices
@@ -82,7 +82,7 @@ def test_the_default_recipe_is_muon_unless_a_flag_rules_it_out(planned):
 def test_the_default_follows_the_corpus_the_budget_and_the_device(
     monkeypatch, minutes, corpus, gpus, size, dropout, batch
 ):
-    monkeypatch.setattr(default_model, "usable_cores", lambda: 2)
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
     request = Request(data=ROOT, out=ROOT, minutes=minutes)
     arch, picks = default_model.choose(request, Namespace(max_update=0, max_epoch=0), corpus, gpus)
     assert (arch, picks.dropout, picks.tokens_per_update) == (f"fast_transformer_{size}", dropout, batch)
@@ -101,6 +101,51 @@ def test_a_run_of_the_first_release_keeps_its_model(toy_data, tmp_path, name, ar
     shutil.copy(ROOT / "tests" / "formats" / "v1" / name, request.last_checkpoint)
     request = default_model.with_default_model(request)
     assert (request.arch, list(request.train_flags), request.picks) == (arch, flags, None)
+
+
+def test_the_budget_counts_the_threads_that_training_gets(monkeypatch):
+    request, picked = Request(data=ROOT, out=ROOT, minutes=25), []
+    for threads in "1", "2":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        picked.append(default_model.choose(request, default_model.early_flags(request), 2_000_000, 0)[0])
+    assert picked == ["fast_transformer_tiny", "fast_transformer_small"]
+
+
+def test_rdrop_gets_dropout_however_short_the_run(planned):
+    assert [planned(f"-- --max-update 1 {flag}").dropout for flag in ("", "--consistency rdrop")] == [0, 0.1]
+
+
+@pytest.mark.parametrize(("minutes", "warned"), [(10, False), (600, True)])
+def test_a_budget_far_beyond_the_corpus_draws_a_warning(monkeypatch, caplog, minutes, warned):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    request = Request(data=ROOT, out=ROOT, minutes=minutes)
+    default_model.choose(request, default_model.early_flags(request), 50_000, 0)
+    assert ("overfit" in caplog.text) == warned
+
+
+def test_a_begun_run_says_that_it_keeps_its_choices(cli, toy_data, tmp_path, caplog):
+    narrow = "--encoder-embed-dim", "16", "--encoder-layers", "1", "--decoder-layers", "1"
+    first = cli("run", toy_data, "--out", tmp_path, "--beam", "1", "--", *narrow, "--max-update", "1")
+    assert first.status == 0 and "goes on" not in caplog.text
+    longer = cli("run", toy_data, "--out", tmp_path, "--minutes", "5", "--dry-run", "--", *narrow)
+    assert "goes on with fast_transformer_tiny, dropout 0 " in caplog.text and "--dropout 0.0" in longer.out
+
+
+@pytest.mark.parametrize("arch", ["deep_transformer", "deep_transformer_lm", "lvbert_small", "transformer"])
+def test_help_lists_the_flags_of_what_was_chosen(capsys, arch):
+    chosen = "--optimizer fused_muon --criterion fused_label_smoothed_cross_entropy"
+    with pytest.raises(SystemExit) as stop:
+        parse_training_flags(f"--arch {arch} --help {chosen}".split())
+    shown = capsys.readouterr().out
+    assert stop.value.code == 0 and "--muon-steps" in shown and "--simcut-rate" in shown
+    assert "coder-layers " in shown and ("--qk-norm" in shown) == (arch != "transformer")
+
+
+@pytest.mark.parametrize(("pattern", "warned"), [("(cf)*2", True), ("cfsf", False), ("dfdf", False)])
+def test_rotary_positions_without_self_attention_draw_a_warning(caplog, pattern, warned):
+    unused_flags._warn_once.cache_clear()
+    parse_training_flags(["data", "--arch", "fast_transformer_tiny", "--encoder-pattern", pattern])
+    assert ("the encoder has none" in caplog.text) == warned
 
 
 def test_a_tiny_post_norm_model_gets_a_lower_rate(planned):
@@ -143,6 +188,17 @@ def test_the_users_flags_replace_the_defaults(planned):
         ("-- --valid-subset dev", "no dev split"),
         ("-- --encoder-attention-heads 5", "heads"),
         ("-- --wind-down-share 2", "--wind-down-share"),
+        ("-- --muon-momentum 1.5", "--muon-momentum is 1.5"),
+        ("-- --muon-steps 0", "--muon-steps is 0"),
+        ("-- --muon-lr-scale -1", "--muon-lr-scale is -1"),
+        ("-- --consistency simcut --simcut-rate 1.5", "--simcut-rate is 1.5"),
+        ("-- --consistency simcut --consistency-weight -1", "--consistency-weight is -1"),
+        ("-- --consistency-weight 5", "without --consistency"),
+        ("-- --consistency rdrop --dropout 0 --encoder-layerdrop 0.1 --max-update 1", "without dropout"),
+        ("--arch transformer -- --optimizer fused_muon", "architecture of fairseq-ext"),
+        ("--arch transformer -- --consistency simcut", "architecture of fairseq-ext"),
+        ("--arch deep_transformer -- --muon-steps=3", "--muon-steps needs --optimizer fused_muon"),
+        ("-- --criterion cross_entropy --consistency simcut", "needs --criterion fused_label_smoothed"),
         ("--arch no_such_arch", "no_such_arch"),
         ("--arch transformer_lm", "not a translation model"),
         ("--arch transformer -- --share-all-embeddings --decoder-embed-dim 64", "--share-all-embeddings"),

@@ -128,6 +128,7 @@ def test_its_momentum_moves_with_a_reordering(toy_data, tmp_path, cli):
         (f"{MUON} --muon-momentum 1", "--muon-momentum"),
         (f"--arch transformer {LAYERS} {FAST} --consistency simcut", "architecture of fairseq-ext"),
         (f"{MODEL} --consistency-weight 2", "without --consistency"),
+        (f"{MODEL} --consistency rdrop --dropout 0 --max-update 1", "without dropout"),
     ],
 )
 def test_what_cannot_work_is_refused(toy_data, tmp_path, flags, words):
@@ -136,7 +137,7 @@ def test_what_cannot_work_is_refused(toy_data, tmp_path, flags, words):
 
 
 def test_a_consistency_loss_logs_one_pass_and_validates_plainly(toy_data, tmp_path):
-    still = f"{MODEL} --dropout 0 --max-update 1 --lr 0"
+    still = f"{MODEL} --dropout 1e-9 --max-update 1 --lr 0"  # R-Drop is refused without any
     losses = [
         traced(toy_data, tmp_path / kind, f"{still} --consistency {kind}")[0][1]
         for kind in ("none", "rdrop", "simcut")

@@ -10,10 +10,10 @@ import torch
 
 from fairseq_ext.checkpoints import average, store
 from fairseq_ext.corpus.folder import DataFolder
-from fairseq_ext.corpus.options import usable_cores
 from fairseq_ext.plugin.warm_start import starting_checkpoint
 from fairseq_ext.training.resume import TOKENS_PER_UPDATE
 from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.processes import usable_threads
 from fairseq_ext.workflows import devices
 from fairseq_ext.workflows.run.request import BEST_PER_MINUTE, BEST_RATE, Picks, Request
 from fairseq_ext.workflows.run.training import check_paths
@@ -36,17 +36,20 @@ SIZES = (
 )
 GROWING = Size("dlcl_transformer_fast", 130_000, 0, 0)  # --grow-by needs depth
 THREAD_SCALING = 0.55  # n cores do the work of n ** 0.55
+MOST_THREADS = 32  # more are not counted
 CORES_PER_GPU = 300  # an estimate, not a measurement
 LEAST_PER_GPU = 2048  # tokens in an update
 CPU_BUDGET, GPU_BUDGET = 45, 60 * CORES_PER_GPU  # without --minutes
 MOST_EPOCHS, FEWEST_UPDATES = 60, 1000  # likewise
 DROPOUT_FROM_EPOCHS = ((40, 0.3), (15, 0.2), (4, 0.1), (0, 0.0))
+RDROP_DROPOUT = 0.1  # at least; without any, its two passes are the same
+NEEDLESS_EPOCHS = 200
 
 
 def early_flags(request: Request) -> Namespace:
     """The few flags after `--` that matter here. The others cannot be parsed before there is an --arch."""
     parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for name in "--continue-once", "--finetune-from-model":
+    for name in "--continue-once", "--finetune-from-model", "--consistency":
         parser.add_argument(name)
     for name in "--max-update", "--max-epoch":
         parser.add_argument(name, type=int, default=0)
@@ -60,11 +63,15 @@ def early_flags(request: Request) -> Namespace:
         raise UserError(str(error)) from None
 
 
+def _threads() -> int:
+    return min(usable_threads(), MOST_THREADS)
+
+
 def _budget(request: Request, gpus: int) -> float:
     """In minutes of one core."""
     if not request.minutes:
         return GPU_BUDGET * gpus or CPU_BUDGET
-    return request.minutes * (CORES_PER_GPU * gpus if gpus else usable_cores() ** THREAD_SCALING)
+    return request.minutes * (CORES_PER_GPU * gpus if gpus else _threads() ** THREAD_SCALING)
 
 
 def batch_for(tokens: float, gpus: int) -> int:
@@ -83,13 +90,16 @@ def choose(request: Request, asked: Namespace, corpus: int, gpus: int) -> tuple[
     budget = _budget(request, gpus)
     fitting = [size for size in SIZES if budget >= size.least_budget and corpus >= size.least_corpus]
     size = GROWING if request.grow_by else fitting[-1]
-    tokens = budget * size.tokens_per_minute
+    consistency = getattr(asked, "consistency", None) or "none"
+    tokens = budget * size.tokens_per_minute / (1 if consistency == "none" else 2)
     useful = min(tokens, MOST_EPOCHS * corpus)
     batch = request.tokens_per_update or batch_for(useful, gpus)
     updates = max(int(round(useful / batch, -2)), FEWEST_UPDATES)
     limits = [tokens if request.minutes else 0, asked.max_update * batch, asked.max_epoch * corpus]
     epochs = min((each for each in limits if each > 0), default=updates * batch) / corpus
     dropout = next(rate for least, rate in DROPOUT_FROM_EPOCHS if epochs >= least)
+    if consistency == "rdrop":
+        dropout = max(dropout, RDROP_DROPOUT)
     logger.info(
         "the default recipe picked %s, dropout %g and %d tokens per update, for about %s epochs of %s tokens "
         "on %s; your own flags replace these",
@@ -99,9 +109,11 @@ def choose(request: Request, asked: Namespace, corpus: int, gpus: int) -> tuple[
             batch,
             round(epochs, 1 if epochs < 10 else None),
             f"{corpus:,}",
-            f"{gpus} GPU(s)" if gpus else "the CPU",
+            f"{gpus} GPU(s)" if gpus else f"{_threads()} CPU thread(s)",
         ),
     )
+    if request.minutes and epochs > NEEDLESS_EPOCHS:
+        logger.warning("warning: so many epochs are likely to overfit; lower --minutes, or add data")
     return size.arch, Picks(dropout, batch, updates)
 
 
@@ -118,6 +130,11 @@ def _as_it_began(request: Request) -> Request | None:
             settings = store.record(state)["training"]["settings"]
             picks = Picks(
                 settings["--dropout"], settings[TOKENS_PER_UPDATE], settings["--max-update"] or FEWEST_UPDATES
+            )
+            logger.info(
+                "this folder goes on with %s, dropout %g and %d tokens per update, as it began; "
+                "for a choice that suits another budget, use another --out",
+                *(arch, picks.dropout, picks.tokens_per_update),
             )
             return replace(request, arch=arch, picks=picks)
     return None

@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -17,9 +18,10 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq_ext.checkpoints import average, store
 from fairseq_ext.checkpoints.vocabulary import embed_codecs, require_symbols
 from fairseq_ext.corpus.folder import DataFolder
+from fairseq_ext.plugin.criterion import FusedLabelSmoothedCrossEntropy
 from fairseq_ext.plugin.loading import build_model, parse_training_flags
 from fairseq_ext.plugin.warm_start import starting_checkpoint
-from fairseq_ext.training import resume
+from fairseq_ext.training import muon, resume
 from fairseq_ext.training.growth import plan_growth
 from fairseq_ext.training.reordering import plan_reordering
 from fairseq_ext.training.schedule import check_wind_down
@@ -119,6 +121,12 @@ class Training:
         plan_reordering(self.cfg, model)
         if self.cfg.lr_scheduler._name == "wind_down":
             check_wind_down(self.cfg.lr_scheduler)
+        if self.cfg.optimizer._name == "fused_muon":
+            muon.mark_matrices(model)
+            muon.check_muon(self.cfg.optimizer, model.parameters())
+        if self.cfg.criterion._name == "fused_label_smoothed_cross_entropy":
+            task = SimpleNamespace(target_dictionary=dictionaries[-1])
+            FusedLabelSmoothedCrossEntropy.build_criterion(self.cfg.criterion, task).check_model(model)
 
     def shown(self, *later: Sequence[str]) -> list[str]:
         """This command and the `later` ones, as one would type them."""
