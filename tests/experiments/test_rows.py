@@ -217,6 +217,17 @@ def test_transformer_tiny(planned):
     assert "--beam 5 --lenpen 1.0" in test
 
 
+@pytest.mark.parametrize(("row", "passes"), [("muon", 1), ("rdrop", 2)])
+def test_our_tiny_rows_have_its_size_and_decoding_and_cost_less(planned, row, passes):
+    (tiny, tiny_test), (ours, test) = (planned("tiny_multi30k", each) for each in ("tiny", row))
+    assert round(count_parameters(skeleton(ours, 9712)), -4) == 2_570_000
+    assert test == tiny_test.replace("/tiny/", f"/{row}/")
+    assert (ours.optimizer, ours.consistency == "rdrop") == ("fused_muon", passes == 2)
+    measured_updates = 3472  # where the manual's run of tiny ended
+    batch, tiny_batch = (args.max_tokens * args.update_freq[0] for args in (ours, tiny))
+    assert passes * ours.max_update * batch < measured_updates * tiny_batch
+
+
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_the_manual_gives_each_row_and_its_figure(recipe):
     manual = (ROOT / "docs" / "recipes.md").read_text()
