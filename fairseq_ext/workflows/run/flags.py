@@ -18,6 +18,7 @@ from fairseq_ext.text.directions import languages_of
 from fairseq_ext.utils.defaults import POSITIONS
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.workflows.devices import Machine, accumulation
+from fairseq_ext.workflows.run import fine_tuning
 from fairseq_ext.workflows.run.corpus import Corpus
 from fairseq_ext.workflows.run.recipe import Recipe
 from fairseq_ext.workflows.run.request import Request
@@ -27,7 +28,6 @@ MAX_TOKENS = 4096  # in one batch on one device, unless --max-tokens says otherw
 SHORTEST_BATCH = 64
 LARGEST_ROUNDING = 0.1  # of a language model's tokens per update
 KEPT_CHECKPOINTS = 5
-FINE_TUNING_RATE = 0.25  # of the preset's
 FUSED_LOSS = "fused_label_smoothed_cross_entropy"
 
 _REFUSED_FLAGS = {
@@ -118,7 +118,7 @@ def _schedule(request: Request, recipe: Recipe, args: Namespace) -> Schedule:
     else:
         schedule = (recipes.tiny if args.arch.endswith(("_tiny", "_toy")) else recipes.by_depth)(vars(args))
     if request.start:
-        schedule = replace(schedule, lr=round(schedule.lr * FINE_TUNING_RATE, 6), scheduler="wind_down")
+        schedule = fine_tuning.schedule(schedule, args)
     return replace(
         schedule,
         lr=recipe.lr or schedule.lr,

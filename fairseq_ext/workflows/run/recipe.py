@@ -4,14 +4,14 @@ import logging
 import math
 from argparse import Namespace
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from fairseq_ext.checkpoints import store
-from fairseq_ext.checkpoints.loading import require_ours
-from fairseq_ext.config.format import Kind
 from fairseq_ext.plugin.warm_start import starting_checkpoint
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.workflows.devices import Machine
+from fairseq_ext.workflows.run import fine_tuning
 from fairseq_ext.workflows.run.request import DEFAULT_ARCH, Request
 
 logger = logging.getLogger(__name__)
@@ -53,7 +53,6 @@ MOST_EPOCHS, FEWEST_UPDATES = 60, 1000  # without --minutes
 DROPOUT_FROM_EPOCHS = ((40, 0.3), (15, 0.2), (4, 0.1), (0, 0.0))  # These epochs count every batch as full.
 RDROP_DROPOUT = 0.1  # R-Drop's two passes differ only by their dropout, so it needs at least this much.
 NEEDLESS_EPOCHS = 200
-TUNING_EPOCHS, TUNING_UPDATES, TUNING_DROPOUT = 8, (100, 20_000), 0.1
 _PRECISION_FLAGS = {
     **{f"--{name}": name for name in ("fp16", "bf16", "bf16-autocast", "amp")},
     **{f"--memory-efficient-{name}": name for name in ("fp16", "bf16")},
@@ -92,19 +91,6 @@ def default_recipe(request: Request, asked: Namespace, corpus: int, machine: Mac
     return Recipe(size.arch, dropout, batch, updates)
 
 
-def _fine_tuning(request: Request, start: store.Checkpoint, corpus: int, gpus: int) -> Recipe:
-    flags = require_ours(start)
-    if start.kind is not Kind.TRANSLATION:
-        raise UserError(f"--from takes a translation model; use -- --finetune-from-model {start.path}")
-    tokens = TUNING_EPOCHS * corpus
-    batch = request.tokens_per_update or _batch_for(tokens, gpus)
-    updates = min(max(round(tokens / batch / 10) * 10, TUNING_UPDATES[0]), TUNING_UPDATES[1])
-    dropout = max(flags["dropout"], TUNING_DROPOUT)
-    message = "fine-tuning picked %d updates of %d tokens and dropout %g; your own flags replace these"
-    logger.info(message, updates, batch, dropout)
-    return Recipe(request.arch or flags["arch"], dropout, batch, updates)
-
-
 def _precision(request: Request, machine: Machine, begun: Recipe | None) -> str:
     for flag in filter(_PRECISION_FLAGS.__contains__, request.train_flags):
         if request.precision not in (None, "auto", _PRECISION_FLAGS[flag]):
@@ -131,7 +117,7 @@ def choose_recipe(
             *(recipe.arch, recipe.dropout or 0, recipe.tokens_per_update or 0),
         )
     elif request.start:
-        recipe = _fine_tuning(request, store.load(request.start), corpus or 0, machine.gpus)
+        recipe = Recipe(**fine_tuning.choices(request, corpus or 0, partial(_batch_for, gpus=machine.gpus)))
     elif start := starting_checkpoint(asked):
         recipe = Recipe(store.load(start).model_flags.get("arch", DEFAULT_ARCH))
     else:
