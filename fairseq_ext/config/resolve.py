@@ -92,13 +92,13 @@ def _layers(settings: _Settings, side: str, attends: bool) -> tuple[str, ...]:
 
 def _refuse_idle_positions(flags: dict[str, Any], given: set[str], side: str) -> None:
     flag, kind = f"--{side}-positions", flags[f"{side}_positions"]
-    if flags[f"{side}_learned_pos"] and kind in ("sinusoidal", "rotary"):
+    if flags[f"{side}_learned_pos"] and kind in ("sinusoidal", "rotary", "bucketed"):
         raise UserError(f"--{side}-learned-pos contradicts {flag} {kind}; drop one")
     if f"{side}_positions" not in given:
         return
     if kind in ("sinusoidal", "learned") and not flags["token_positional_embeddings"]:
         raise UserError(f"{flag} {kind} contradicts --no-token-positional-embeddings; drop one")
-    if kind in ("rotary", "relative") and not patterns.may_attend(flags[f"{side}_pattern"]):
+    if kind in ("rotary", "relative", "bucketed") and not patterns.may_attend(flags[f"{side}_pattern"]):
         raise UserError(f"{flag} {kind} acts in self-attention, and the {side} has none; add an s or drop it")
 
 

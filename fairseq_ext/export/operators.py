@@ -28,7 +28,7 @@ class _OnnxKernel(Kernel):
 
     def _attention(self, inputs: Sequence[Tensor | None], *shapes: Any, **attributes: Any) -> Any:
         """Apply Attention to q, k, v, a bias and any pasts. Its outputs have these `shapes`."""
-        attributes |= {"q_num_heads": self.heads, "kv_num_heads": self.heads}
+        attributes |= {"q_num_heads": self.heads, "kv_num_heads": self.heads, "scale": self.scale}
         dtypes = [torch.float32] * len(shapes)
         return torch.onnx.ops.symbolic_multi_out(
             "Attention", inputs, attributes, dtypes=dtypes, shapes=shapes
@@ -134,7 +134,7 @@ def _replaced(module: nn.Module, int8: bool) -> nn.Module:
     torch would trace a shared module through a new proxy at each use, which hides its type and identity.
     """
     if isinstance(module, Kernel):
-        return _OnnxKernel(module.heads, module.head_dim, 0.0)
+        return _OnnxKernel(module.heads, module.head_dim, 0.0, module.scale)
     if int8 and isinstance(module, nn.Linear):
         return _Int8Linear(module)
     new = copy.copy(module)

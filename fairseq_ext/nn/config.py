@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from fairseq_ext.nn.ops.activations import ACTIVATIONS
 from fairseq_ext.utils.defaults import POSITIONS
-from fairseq_ext.utils.options import POSITIVE, RATE, Part, Rule, one_of, option
+from fairseq_ext.utils.options import POSITIVE, RATE, Part, Rule, between, one_of, option
 
 T = TypeVar("T")
 _DEPTH: Rule = (lambda depth: 2 <= depth <= 256, "between 2 and 256")
@@ -29,6 +29,20 @@ _FINAL_NORM = Part(  # A post-norm stack has none, so switching it off there is 
     lambda flags, side: flags[f"{side}_normalize_before"] or not flags[f"{side}_final_norm"],
 )
 _POSITIONS = Part.flag("token_positional_embeddings")
+_SINUSOIDS = Part(
+    "--{side}-positions sinusoidal",
+    lambda flags, side: (
+        flags["token_positional_embeddings"]
+        and not flags[f"{side}_learned_pos"]
+        and flags[f"{side}_positions"] not in ("learned", "rotary", "bucketed")
+    ),
+)
+_BUCKETS = Part(
+    "--{side}-positions bucketed",
+    lambda flags, side: flags.get("position_type", flags[f"{side}_positions"]) == "bucketed",
+)
+_OUR_NORM = Part("--norm-type ln or rms", lambda flags, _: flags["norm_type"] in ("ln", "rms"))
+_PLAIN_SCORES = Part("--no-qk-norm", lambda flags, _: not flags["qk_norm"])
 
 
 def _has_heads(flags: Any, side: str) -> bool:
@@ -102,7 +116,21 @@ class StackConfig:
         part=_FINAL_NORM,
     )
     norm_type: str = option("ln", "the stack's norms: ln or rms")
-    positions: str = option("sinusoidal", "sinusoidal, learned, relative or rotary", flag="{side}_positions")
+    norm_eps: float = option(1e-5, "what the norms add to the variance", rule=POSITIVE, part=_OUR_NORM)
+    bias: bool = option(True, "give the sublayers' projections biases; DExTra units always have them")
+    positions: str = option(
+        "sinusoidal", "sinusoidal, learned, relative, rotary or bucketed", flag="{side}_positions"
+    )
+    position_buckets: int = option(32, "buckets of distances", rule=between(4, 1024), part=_BUCKETS)
+    position_reach: int = option(
+        128, "distances from here on share the last bucket", rule=between(4, 65536), part=_BUCKETS
+    )
+    attention_scale: float | None = option(
+        None,
+        "factor on query times key (default: 1 / root of a head's width)",
+        rule=POSITIVE,
+        part=_PLAIN_SCORES,
+    )
     qk_norm: bool = option(False, "attend by a learned gain times the cosine of query and key")
     qk_norm_gain: float = option(
         12.32,
@@ -139,10 +167,20 @@ class StackConfig:
     embed_dim: int = option(512, "model width", flag="{side}_embed_dim", rule=POSITIVE)
     ffn_embed_dim: int = option(2048, "inner width of f", flag="{side}_ffn_embed_dim", rule=POSITIVE)
     ffn_scale: float = option(1.0, "factor on the output of f", flag="{side}_ffn_scale", rule=POSITIVE)
+    gated_ffn: bool = option(
+        False, "multiply the activation in f by a second projection", part=Part.sublayer("f")
+    )
     attention_heads: int = option(
         8,
         "heads of s, x and c",
         flag="{side}_attention_heads",
+        rule=POSITIVE,
+        part=_HEADS,
+    )
+    head_dim: int | None = option(
+        None,
+        "width of a head of s and x (default: model width / heads)",
+        flag="{side}_head_dim",
         rule=POSITIVE,
         part=_HEADS,
     )
@@ -189,6 +227,19 @@ class EmbeddingConfig:
     scale_embedding: bool = option(True, "multiply embeddings by the root of their width")
     token_positional_embeddings: bool = option(True, "add positions")
     learned_pos: bool = option(False, "learn the positions", flag="{side}_learned_pos", part=_POSITIONS)
+    sinusoids: str = option(
+        "fairseq",
+        "frequencies and first position of the sinusoids: fairseq or marian",
+        rule=one_of(("fairseq", "marian")),
+        part=_SINUSOIDS,
+    )
+    start_symbol: str = option(
+        "eos",
+        "whose embedding the decoder starts from: eos or bos",
+        rule=one_of(("eos", "bos")),
+        part=_TRANSLATION,
+    )
+    output_scale: float = option(1.0, "factor on the decoder's output, before the logits", rule=POSITIVE)
     layernorm_embedding: bool = option(False, "normalise the sum of token and position")
     delight_emb_map_dim: int = option(128, "width of the narrow table", rule=POSITIVE, part=_NARROW_TABLE)
     delight_emb_depth: int = option(4, "group layers in the embedding", rule=_DEPTH, part=_NARROW_TABLE)
@@ -210,6 +261,7 @@ class VocabularyConfig:
     share_decoder_input_output_embed: bool = option(
         False, "use the target table as the output matrix", free_if=bool
     )
+    output_bias: bool = option(False, "add a learned bias to the logits")
     adaptive_input: bool = option(False, "narrower target tables for rarer words")
     adaptive_input_cutoff: str | None = option(None, "band ends, as in 20000,60000", part=_ADAPTIVE_INPUT)
     adaptive_input_factor: float = option(

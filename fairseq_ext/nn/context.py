@@ -13,6 +13,7 @@ from fairseq_ext.nn.cache import Cache
 class Context:
     padding: Tensor | None = None  # [B, T], True at pads
     bias: Tensor | None = None  # [B, 1, 1 or T, keys], added to self-attention scores
+    position_bias: Tensor | None = None  # [B or 1, heads, T or 1, keys], bucketed logits with all masks added
     memory: Tensor | None = None  # [B, S, memory_dim], the encoder's output
     memory_bias: Tensor | None = None  # [B, 1, 1, S]
     cache: Cache | None = None  # set when decoding step by step; T then counts hypotheses

@@ -67,9 +67,9 @@ class Decoder(nn.Module):
         """[B, T], padded on the right -> features [B, T, table width]. With a cache, T counts hypotheses."""
         states, padding = memory or ((), None)
         x = self.embed(tokens, None if cache is None else cache.position, cutoff)
-        return self.narrow(
-            self.stack(x, memory=states, memory_padding=padding, cache=cache, alignments=alignments)
-        )
+        x = self.stack(x, memory=states, memory_padding=padding, cache=cache, alignments=alignments)
+        scale = self.embed.config.output_scale
+        return self.narrow(x if scale == 1 else x * scale)
 
     def logits(self, features: Tensor) -> Tensor:
         """[B, T, table width] -> [B, T, V]. An adaptive softmax gives log-probabilities."""

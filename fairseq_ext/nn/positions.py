@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from fairseq_ext.nn.cache import Cache
 from fairseq_ext.nn.config import StackConfig
@@ -111,8 +112,61 @@ class Rotary(Positions):
         return turned.flatten(-2).to(qk.dtype)
 
 
+class Bucketed(Positions):
+    """T5's positions. The sublayers hold nothing, since their stack has one `BucketBias` for them all."""
+
+    absolute = None
+
+
+class BucketBias(nn.Module):
+    """A learned logit for each head and bucket of distances (Raffel et al. 2020).
+
+    Half of a direction's buckets hold one distance each. The others widen geometrically, up to the reach.
+    """
+
+    buckets: Tensor  # [2 * reach + 1], for each key's position minus the query's
+
+    def __init__(self, config: StackConfig) -> None:
+        super().__init__()
+        self.reach, self.causal = config.position_reach, config.causal
+        count = config.position_buckets // (1 if config.causal else 2)  # in one direction
+        exact = count // 2
+        if self.reach <= exact:
+            raise UserError(f"--position-reach {self.reach} is too short for so many buckets; raise it")
+        offsets = torch.arange(-self.reach, self.reach + 1)
+        distances = (-offsets).clamp_min(0) if config.causal else offsets.abs()
+        steps = (distances.clamp_min(exact).float() / exact).log() / math.log(self.reach / exact)
+        far = (exact + (steps * (count - exact)).long()).clamp_max(count - 1)
+        buckets = torch.where(distances < exact, distances, far)
+        if not config.causal:
+            buckets += count * (offsets > 0)
+        self.register_buffer("buckets", buckets, persistent=False)
+        table = torch.empty(config.position_buckets, config.attention_heads)
+        self.table = nn.Parameter(table.normal_(std=config.embed_dim**-0.5))
+
+    def forward(self, length: int, mask: Tensor | None, cache: Cache | None) -> Tensor:
+        """Return the logits [B or 1, heads, T or 1, keys], with `mask` added and the future hidden."""
+        if cache is None:
+            places = torch.arange(length, device=self.table.device)
+            offsets = places - places[:, None]  # [T, keys]
+        else:
+            offsets = cache.distances(self.table.device)[None]  # [1, keys]
+        rows = F.embedding(self.buckets[offsets.clamp(-self.reach, self.reach) + self.reach], self.table)
+        logits = rows.permute(2, 0, 1)[None].contiguous()
+        if self.causal and cache is None:
+            logits = logits.masked_fill(offsets > 0, -math.inf)
+        return logits if mask is None else logits + mask
+
+
 POSITIONS: Registry[type[Positions]] = Registry(
-    "position encoding", {"sinusoidal": Positions, "learned": Learned, "relative": Relative, "rotary": Rotary}
+    "position encoding",
+    {
+        "sinusoidal": Positions,
+        "learned": Learned,
+        "relative": Relative,
+        "rotary": Rotary,
+        "bucketed": Bucketed,
+    },
 )
 
 

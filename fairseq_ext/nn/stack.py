@@ -17,7 +17,7 @@ from fairseq_ext.nn.connections import CONNECTIONS
 from fairseq_ext.nn.connections.base import BoundLayer
 from fairseq_ext.nn.context import Context, padding_bias
 from fairseq_ext.nn.ops.norms import build_norm
-from fairseq_ext.nn.positions import positions_of
+from fairseq_ext.nn.positions import BucketBias, positions_of
 from fairseq_ext.nn.sublayers import Layer, Sublayer
 from fairseq_ext.nn.sublayers.supernet import OPEN, Choice, pattern_letters
 from fairseq_ext.utils.errors import UserError
@@ -90,11 +90,8 @@ class Stack(nn.Module):
             )
             for letters in config.layers
         )
-        self.norm = (
-            build_norm(config.norm_type, config.embed_dim)
-            if config.normalize_before and config.final_norm
-            else nn.Identity()
-        )
+        self.position_bias = BucketBias(config) if config.positions == "bucketed" else None
+        self.norm = build_norm(config) if config.normalize_before and config.final_norm else nn.Identity()
 
     def forward(
         self,
@@ -116,9 +113,11 @@ class Stack(nn.Module):
         memory_bias = padding_bias(memory_padding, x.dtype)
         if cache is not None and memory_bias is not None:  # The mask must follow the cache's sentences.
             memory_bias = cache.constant(self, memory_bias.clone)
+        bias = padding_bias(padding, x.dtype) if cache is None else cache.bias
         context = Context(
             padding=padding,
-            bias=padding_bias(padding, x.dtype) if cache is None else cache.bias,
+            bias=bias,
+            position_bias=None if self.position_bias is None else self.position_bias(x.size(1), bias, cache),
             memory=memory[0] if memory else None,
             memory_bias=memory_bias,
             cache=cache,
@@ -153,9 +152,9 @@ class Stack(nn.Module):
         )
 
     def _skip(self, layer: nn.Module, x: Tensor, context: Context) -> Tensor:
-        """Skip a layer under LayerDrop. The connection and the memory get zero gradients too, in case no layer runs."""
-        memory = [] if context.memory is None else [context.memory]
-        return with_zero_gradients(x, [*layer.parameters(), *self.connection.parameters(), *memory])
+        """Skip a layer under LayerDrop. What layers share gets zero gradients too, in case no layer runs."""
+        shared = [each for each in (context.memory, context.position_bias) if each is not None]
+        return with_zero_gradients(x, [*layer.parameters(), *self.connection.parameters(), *shared])
 
     def _skipped(self) -> list[bool]:
         if not (self.training and self.config.layerdrop):

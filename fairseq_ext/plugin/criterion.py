@@ -33,6 +33,14 @@ class FusedLossConfig(LabelSmoothedCrossEntropyCriterionConfig):
     simcut_rate: float = field(default=0.05, metadata={"help": "share of the tokens that simcut zeroes"})
 
 
+def _without_bias(features: Tensor, projection: nn.Linear) -> tuple[Tensor, Tensor]:
+    """Return features and a weight whose product is the logits. A bias becomes the weight of a constant feature."""
+    if projection.bias is None:
+        return features, projection.weight
+    weight = torch.cat([projection.weight, projection.bias[:, None]], dim=1)
+    return nn.functional.pad(features, (0, 1), value=1.0), weight
+
+
 class FusedLabelSmoothedCrossEntropy(LabelSmoothedCrossEntropyCriterion):
     def __init__(
         self,
@@ -79,7 +87,7 @@ class FusedLabelSmoothedCrossEntropy(LabelSmoothedCrossEntropyCriterion):
     ) -> tuple[Tensor, int, dict[str, Any]]:
         projection = getattr(model.decoder, "output_projection", None)
         two_passes = self.consistency != "none" and model.training
-        if projection is None or projection.bias is not None or self.report_accuracy or not reduce:
+        if projection is None or self.report_accuracy or not reduce:
             return super().forward(model, sample, reduce)  # these need every logit
         if getattr(model, "find_unused_parameters", False) and not two_passes:
             return super().forward(model, sample, reduce)  # DDP would take a stock projection for unused
@@ -93,12 +101,12 @@ class FusedLabelSmoothedCrossEntropy(LabelSmoothedCrossEntropyCriterion):
         if two_passes:
             features = self._twice(model, sample["net_input"]).index_select(1, real)
             objective, loss, nll, kl = fused_consistency_loss(
-                features, projection.weight, words, self.consistency, self.alpha, self.eps
+                *_without_bias(features, projection), words, self.consistency, self.alpha, self.eps
             )
             sums = {"loss": loss, "nll_loss": nll, "kl": kl}
         else:
             features = model(**sample["net_input"], features_only=True)[0].flatten(0, 1).index_select(0, real)
-            objective, nll = fused_label_smoothed_loss(features, projection.weight, words, self.eps)
+            objective, nll = fused_label_smoothed_loss(*_without_bias(features, projection), words, self.eps)
             sums = {"loss": objective.detach(), "nll_loss": nll}
         sample_size = len(targets) if self.sentence_avg else sample["ntokens"]
         counts = {"ntokens": sample["ntokens"], "nsentences": len(targets), "sample_size": sample_size}

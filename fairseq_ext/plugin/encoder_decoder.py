@@ -113,7 +113,7 @@ class DeepDecoder(Decoder, FairseqIncrementalDecoder):
         if self.training and self.adaptive_softmax is not None:  # a batch may not reach its rare bands
             x = with_zero_gradients(x, self.adaptive_softmax.parameters())
         elif self.training and features_only and torch.distributed.is_initialized():
-            x = with_zero_gradients(x, [self.output_projection.weight])  # DDP would take it for unused
+            x = with_zero_gradients(x, self.output_projection.parameters())  # DDP would take them for unused
         return x if features_only else self.output_layer(x), extra
 
     def reorder_incremental_state_scripting(

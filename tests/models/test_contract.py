@@ -66,6 +66,12 @@ OPTIONS = [
     "--encoder-ode rk2 --decoder-ode rk4 --decoder-pattern sxfcxf --decoder-positions relative",
     "--encoder-connection residual --encoder-ode rk4 --encoder-normalize-before --decoder-ode rk2",
     "--normalize-embedding True",
+    "--encoder-positions bucketed --decoder-positions bucketed --position-buckets 8 --position-reach 12 --no-bias "
+    "--norm-type rms --norm-eps 1e-6 --attention-scale 1 --gated-ffn --output-scale 0.5 --start-symbol bos "
+    "--encoder-head-dim 6 --decoder-head-dim 10 --decoder-attention-heads 3",
+    "--sinusoids marian --output-bias --start-symbol bos --share-all-embeddings --gated-ffn --activation-fn swish",
+    "--encoder-positions bucketed --decoder-positions bucketed --encoder-pattern dfcs --decoder-pattern dxfcsx "
+    "--delight-dropout 0 --no-bias --qk-norm --decoder-ode rk2 --decoder-head-dim 4",
     "--share-all-embeddings --encoder-learned-pos --decoder-learned-pos --layernorm-embedding",
     "--decoder-embed-dim 16 --activation-fn prelu --no-scale-embedding",
     "--checkpoint-activations --light-cross-attention",
@@ -136,6 +142,12 @@ def test_a_language_model_is_causal(flags):
         ("--encoder-positions rotary --encoder-learned-pos", "contradicts"),
         ("--encoder-positions rotary --encoder-attention-heads 32", "pairs of channels"),
         ("--norm-type batch", "choose from ln, rms"),
+        ("--qk-norm --attention-scale 1", "does nothing without --no-qk-norm"),
+        ("--position-buckets 8", "does nothing without --.*-positions bucketed"),
+        ("--decoder-positions bucketed --position-reach 16", "too short"),
+        ("--encoder-positions bucketed --encoder-pattern cf", "acts in self-attention"),
+        ("--encoder-positions rotary --decoder-positions rotary --sinusoids marian", "does nothing without"),
+        ("--output-bias --adaptive-softmax-cutoff 20", "contradicts"),
         ("--qk-norm-gain 3", "does nothing without --qk-norm"),
         ("--admin-init profile", "does nothing without"),
         ("--encoder-pattern ?f --encoder-candidates sx", "--encoder-candidates"),

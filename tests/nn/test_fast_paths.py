@@ -133,7 +133,11 @@ def test_attention(length, causal):
     bias = None if causal else torch.tensor([0.0] * (length - 1) + [-math.inf]).expand(2, 1, 1, -1)
     hidden = torch.ones(length, length).triu(1).bool() if causal else bias.isinf()
     plain = (q @ k.mT / math.sqrt(8)).masked_fill(hidden, -math.inf).softmax(-1) @ v
-    assert_same(attention.attend(q, k, v, bias, causal, Dropout(0)), plain.transpose(1, 2).flatten(2), inputs)
+    assert_same(
+        attention.attend(q, k, v, bias, causal, Dropout(0), q.size(3) ** -0.5),
+        plain.transpose(1, 2).flatten(2),
+        inputs,
+    )
 
 
 @pytest.mark.parametrize("causal", [False, True])

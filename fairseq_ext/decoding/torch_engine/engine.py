@@ -34,7 +34,8 @@ def _head(decoder: Any, columns: Tensor | None) -> Head:
     if isinstance(projection, Int8Linear):
         return projection.of_rows(columns)
     if isinstance(projection, torch.nn.Linear):
-        return functools.partial(torch.nn.functional.linear, weight=projection.weight[columns])
+        bias = None if projection.bias is None else projection.bias[columns]
+        return functools.partial(torch.nn.functional.linear, weight=projection.weight[columns], bias=bias)
     return lambda features: decoder.logits(features).index_select(2, columns)
 
 

@@ -62,9 +62,7 @@ class LayerFusion(_MixedAtTop):
     def __init__(self, config: StackConfig) -> None:
         super().__init__(config)
         self.weight = nn.Parameter(torch.full((self.depth + 1,), 1 / (self.depth + 1)))
-        self.norm = (
-            nn.Identity() if config.normalize_before else build_norm(config.norm_type, config.embed_dim)
-        )
+        self.norm = nn.Identity() if config.normalize_before else build_norm(config)
 
     def mix(self, states: Tensor) -> Tensor:
         return self.norm(torch.tensordot(self.weight, states, dims=1))

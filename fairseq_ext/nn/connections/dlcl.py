@@ -49,9 +49,7 @@ class Dlcl(OdeConnection):
         self.register_buffer("visible", visible.bool(), persistent=False)
         self.weight = nn.Parameter(initial.repeat(1, 1, channels), requires_grad=dlcl.learnable)
         normed = [dlcl.normalize_embedding] + [dlcl.history_norm] * (rows - 1)
-        self.norms = nn.ModuleList(
-            build_norm(config.norm_type, dim) if wanted else nn.Identity() for wanted in normed
-        )
+        self.norms = nn.ModuleList(build_norm(config) if wanted else nn.Identity() for wanted in normed)
         self.dropout = Dropout(dlcl.history_dropout)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Dlcl":

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.utils.registry import Registry
 
 
@@ -29,9 +30,7 @@ class LayerNorm(nn.LayerNorm):
         return torch.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
-NORMS: Registry[Callable[[int], nn.Module]] = Registry(
-    "norm", {"ln": LayerNorm, "rms": functools.partial(nn.RMSNorm, eps=1e-5)}
-)
+NORMS: Registry[Callable[[int], nn.Module]] = Registry("norm", {"ln": LayerNorm, "rms": nn.RMSNorm})
 
 
 def register_norm(name: str, build: Callable[[int], nn.Module]) -> None:
@@ -39,8 +38,12 @@ def register_norm(name: str, build: Callable[[int], nn.Module]) -> None:
     NORMS.register(name, build)
 
 
-def build_norm(name: str, dim: int) -> nn.Module:
-    return NORMS.choose(name, "--norm-type")(dim)
+def build_norm(config: StackConfig) -> nn.Module:
+    """Build one of a stack's norms. An extension's norm chooses its own epsilon."""
+    norm: Any = NORMS.choose(config.norm_type, "--norm-type")(config.embed_dim)
+    if config.norm_type not in NORMS.providers:
+        norm.eps = config.norm_eps
+    return norm
 
 
 class _UnitLength(torch.autograd.Function):

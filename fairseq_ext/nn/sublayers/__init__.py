@@ -1,7 +1,7 @@
 """The sublayers by their letter in a pattern, and the norm, dropout and skip path around each."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -15,7 +15,7 @@ from fairseq_ext.nn.sublayers.attention import CrossAttention, SelfAttention
 from fairseq_ext.nn.sublayers.branch import Branch
 from fairseq_ext.nn.sublayers.convolution import DynamicConvolution
 from fairseq_ext.nn.sublayers.delight import DExTra, block_scale, default_max_groups
-from fairseq_ext.nn.sublayers.feed_forward import FeedForward
+from fairseq_ext.nn.sublayers.feed_forward import FeedForward, GatedFeedForward
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.registry import Registry
 
@@ -29,18 +29,26 @@ def _heads(config: StackConfig) -> int:
     return config.attention_heads
 
 
-def _qk_norm(config: StackConfig) -> QkNorm | None:
-    return QkNorm(config.qk_norm_gain) if config.qk_norm else None
+def _attention_heads(config: StackConfig) -> int:
+    return config.attention_heads if config.head_dim else _heads(config)
+
+
+def _attention_options(config: StackConfig) -> dict[str, Any]:
+    """Return the arguments that s, x and d share. QK-norm's gain takes the place of the scale."""
+    if config.qk_norm:
+        return {"bias": config.bias, "qk_norm": QkNorm(config.qk_norm_gain)}
+    return {"bias": config.bias, "scale": config.attention_scale}
 
 
 def _self_attention(config: StackConfig, ordinal: int) -> Branch:
     return SelfAttention(
         config.embed_dim,
-        _heads(config),
+        _attention_heads(config),
         config.attention_dropout,
         causal=config.causal,
+        head_dim=config.head_dim,
         positions=positions_of(config),
-        qk_norm=_qk_norm(config),
+        **_attention_options(config),
     )
 
 
@@ -50,27 +58,34 @@ def _cross_attention(config: StackConfig, ordinal: int) -> Branch:
             f"--{config.side}-pattern has x, but this stack has no encoder to attend to; remove it"
         )
     light = config.light_cross_attention
-    heads = 1 if light else _heads(config)
+    heads = 1 if light else _attention_heads(config)
     return CrossAttention(
         config.embed_dim,
         config.memory_dim,
         heads,
         config.attention_dropout,
         light=light,
-        qk_norm=_qk_norm(config),
+        head_dim=config.head_dim,
+        **_attention_options(config),
     )
 
 
 def _feed_forward(config: StackConfig, ordinal: int) -> Branch:
-    return FeedForward(
-        config.embed_dim, config.ffn_embed_dim, config.activation_fn, config.activation_dropout
+    return (GatedFeedForward if config.gated_ffn else FeedForward)(
+        config.embed_dim,
+        config.ffn_embed_dim,
+        config.activation_fn,
+        config.activation_dropout,
+        bias=config.bias,
     )
 
 
 def _convolution(config: StackConfig, ordinal: int) -> Branch:
     if not config.causal and config.kernel_size % 2 == 0:
         raise UserError(f"--encoder-kernel-size {config.kernel_size} has no centre; use an odd size")
-    return DynamicConvolution(config.embed_dim, _heads(config), config.kernel_size, causal=config.causal)
+    return DynamicConvolution(
+        config.embed_dim, _heads(config), config.kernel_size, causal=config.causal, bias=config.bias
+    )
 
 
 def _delight_attention(config: StackConfig, ordinal: int) -> Branch:
@@ -100,7 +115,7 @@ def _delight_attention(config: StackConfig, ordinal: int) -> Branch:
         causal=config.causal,
         unit=unit,
         positions=positions_of(config),
-        qk_norm=_qk_norm(config),
+        **_attention_options(config),
     )
 
 
@@ -140,7 +155,7 @@ class Sublayer(nn.Module):
         self.normalize_before = config.normalize_before
         self.residual_scale = connection.residual_scale
         self.branch_scale = config.ffn_scale if letter == "f" else 1.0
-        self.norm = build_norm(config.norm_type, config.embed_dim)
+        self.norm = build_norm(config)
         self.branch = SUBLAYERS[letter].build(config, ordinal)
         self.scale_initial_weights(config, connection)
         rate = config.ffn_dropout if letter == "f" else None

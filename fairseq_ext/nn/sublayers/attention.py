@@ -28,26 +28,27 @@ def _causal_bias(length: int, like: Tensor) -> Tensor:
     return like.new_full((length, length), -math.inf).triu_(1)
 
 
-def attention_weights(q: Tensor, k: Tensor, bias: Tensor | None, causal: bool) -> Tensor:
+def attention_weights(q: Tensor, k: Tensor, bias: Tensor | None, causal: bool, scale: float) -> Tensor:
     """Return the softmax weights [B, heads, T, S] of queries [B, heads, T, c] on keys [B, heads, S, c]."""
     if causal:
         bias = _causal_bias(q.size(2), q)
     scores = torch.bmm(q.flatten(0, 1), k.flatten(0, 1).mT).view(*q.shape[:3], -1)
-    scale = q.size(-1) ** -0.5
     return softmax(scores * scale if bias is None else torch.add(bias, scores, alpha=scale))
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, causal: bool, dropout: Dropout) -> Tensor:
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, causal: bool, dropout: Dropout, scale: float
+) -> Tensor:
     """Attend from q [B, heads, T, c] to k and v [B, heads, S, c]: [B, T, heads * c]. `causal` excludes a bias."""
     # torch's fused CPU kernel has no dropout, and loses to two batched products on short inputs.
     if dropout.uses_fast_mask(q) or (
         q.is_cpu and not torch.compiler.is_compiling() and q.size(2) <= SHORT_QUERY
     ):
-        weights = dropout(attention_weights(q, k, bias, causal))
+        weights = dropout(attention_weights(q, k, bias, causal, scale))
         heads = torch.bmm(weights.flatten(0, 1), v.flatten(0, 1)).view(q.shape)
     else:
         with contextlib.nullcontext() if q.is_cpu else sdpa_kernel(_KERNELS):
-            heads = F.scaled_dot_product_attention(q, k, v, bias, dropout.rate, is_causal=causal)
+            heads = F.scaled_dot_product_attention(q, k, v, bias, dropout.rate, is_causal=causal, scale=scale)
     return heads.transpose(1, 2).flatten(2)
 
 
@@ -57,9 +58,10 @@ class Kernel(nn.Module):
     Its inputs and outputs have the heads side by side, d = heads * c. Export puts ONNX's operators in its place.
     """
 
-    def __init__(self, heads: int, head_dim: int, dropout: float) -> None:
+    def __init__(self, heads: int, head_dim: int, dropout: float, scale: float | None = None) -> None:
         super().__init__()
         self.heads, self.head_dim, self.dropout = heads, head_dim, Dropout(dropout)
+        self.scale = scale or head_dim**-0.5
 
     def by_head(self, x: Tensor) -> Tensor:
         """[B, T, d] -> [B, heads, T, c]"""
@@ -88,7 +90,7 @@ class Kernel(nn.Module):
             q, k, v = (part.transpose(1, 2) for part in self.unpack(qkv[0]).unbind(2))
         else:
             q, k, v = map(self.by_head, qkv)
-        return attend(q, k, v, bias, causal, self.dropout)
+        return attend(q, k, v, bias, causal, self.dropout, self.scale)
 
     def to_memory(self, q: Tensor, project: Callable[[], Tensor], context: Context) -> Tensor:
         """Attend from q [B, T, d] to the keys and values [B, S, 2 d] that `project` computes."""
@@ -98,8 +100,8 @@ class Kernel(nn.Module):
         else:
             k, v = context.cache.constant(self, lambda: self.unpack(project()).transpose(1, 3)).unbind(2)
         if context.alignments is not None:
-            context.alignments.append(attention_weights(q, k, context.memory_bias, causal=False).mean(1))
-        return attend(q, k, v, context.memory_bias, False, self.dropout)
+            context.alignments.append(attention_weights(q, k, context.memory_bias, False, self.scale).mean(1))
+        return attend(q, k, v, context.memory_bias, False, self.dropout, self.scale)
 
 
 class SelfAttention(Branch):
@@ -115,16 +117,20 @@ class SelfAttention(Branch):
         unit: DExTra | None = None,
         positions: type[Positions] = Positions,
         qk_norm: QkNorm | None = None,
+        head_dim: int | None = None,
+        scale: float | None = None,
+        bias: bool = True,
     ) -> None:
         super().__init__()
         self.heads = heads
         self.causal = causal
-        self.inner_dim = dim if unit is None else unit.outputs
+        inputs = dim if unit is None else unit.outputs
+        self.inner_dim = heads * head_dim if head_dim else inputs
         self.unit = unit
-        self.qkv = Linear(self.inner_dim, 3 * self.inner_dim, parts=("q", "k", "v"))
+        self.qkv = Linear(inputs, 3 * self.inner_dim, bias=bias, parts=("q", "k", "v"))
         self.positions = positions(self.inner_dim // heads)
-        self.kernel = Kernel(heads, self.inner_dim // heads, dropout)
-        self.out = Linear(self.inner_dim, dim)
+        self.kernel = Kernel(heads, self.inner_dim // heads, dropout, scale)
+        self.out = Linear(self.inner_dim, dim, bias=bias)
         self.qk_norm = qk_norm
         self.changes_qk = qk_norm is not None or positions.rotate is not Positions.rotate
         self.adds_logits = positions.logits is not Positions.logits
@@ -143,6 +149,8 @@ class SelfAttention(Branch):
     def forward(self, x: Tensor, context: Context | None = None) -> Tensor:
         context = context or Context()
         cache, bias, causal = context.cache, context.bias, self.causal and context.cache is None
+        if context.position_bias is not None:  # DeLighT's one head takes the first head's logits.
+            bias, causal = context.position_bias[:, : self.heads], False
         qkv = self._project(x, cache)
         if self.adds_logits:
             q = self.kernel.by_head(qkv[0][..., : self.inner_dim])
@@ -167,18 +175,25 @@ class CrossAttention(Branch):
         *,
         light: bool = False,
         qk_norm: QkNorm | None = None,
+        head_dim: int | None = None,
+        scale: float | None = None,
+        bias: bool = True,
     ) -> None:
         super().__init__()
         self.heads = 1 if light else heads
         self.qk_norm = qk_norm
-        self.inner_dim = dim // 2 if light else dim
+        self.inner_dim = dim // 2 if light else heads * head_dim if head_dim else dim
         # The usual form is initialised as if q, k and v were one matrix.
-        self.q = Linear(dim, self.inner_dim, gain=1.0 if light else math.sqrt(1 / 2))
+        self.q = Linear(dim, self.inner_dim, bias=bias, gain=1.0 if light else math.sqrt(1 / 2))
         self.kv = Linear(
-            memory_dim, 2 * self.inner_dim, gain=1.0 if light else math.sqrt(3 / 4), parts=("k", "v")
+            memory_dim,
+            2 * self.inner_dim,
+            bias=bias,
+            gain=1.0 if light else math.sqrt(3 / 4),
+            parts=("k", "v"),
         )
-        self.kernel = Kernel(self.heads, self.inner_dim // self.heads, dropout)
-        self.out = Linear(self.inner_dim, dim)
+        self.kernel = Kernel(self.heads, self.inner_dim // self.heads, dropout, scale)
+        self.out = Linear(self.inner_dim, dim, bias=bias)
 
     def _project(self, memory: Tensor | None) -> Tensor:
         """Return the keys and values [B, S, 2 d] of a memory [B, S, memory_dim]."""

@@ -18,17 +18,23 @@ from fairseq_ext.nn.sublayers.branch import Branch
 
 class DynamicConvolution(Branch):
     def __init__(
-        self, dim: int, heads: int, kernel_size: int = StackConfig.kernel_size, *, causal: bool = False
+        self,
+        dim: int,
+        heads: int,
+        kernel_size: int = StackConfig.kernel_size,
+        *,
+        causal: bool = False,
+        bias: bool = True,
     ) -> None:
         super().__init__()
         self.heads = heads
         self.kernel_size = kernel_size
         self.causal = causal
-        self.glu = Linear(dim, 2 * dim, parts=("value", "gate"))
+        self.glu = Linear(dim, 2 * dim, bias=bias, parts=("value", "gate"))
         self.depthwise = nn.Parameter(torch.empty(kernel_size, dim))
-        self.pointwise = Linear(dim, dim)
-        self.kernels = Linear(dim, heads * kernel_size)
-        self.out = Linear(dim, dim)
+        self.pointwise = Linear(dim, dim, bias=bias)
+        self.kernels = Linear(dim, heads * kernel_size, bias=bias)
+        self.out = Linear(dim, dim, bias=bias)
         for weight in self.depthwise, self.glu.weight, self.pointwise.weight, self.out.weight:
             std = 1 / kernel_size if weight is self.depthwise else 0.02
             nn.init.trunc_normal_(weight, std=std, a=-2 * std, b=2 * std)

@@ -10,12 +10,16 @@ from fairseq_ext.nn.sublayers.branch import Branch
 
 
 class FeedForward(Branch):
-    def __init__(self, dim: int, inner_dim: int, activation: str = "relu", dropout: float = 0.0) -> None:
+    parts: tuple[str, ...] = ()  # the matrices fused in fc1, if it has several
+
+    def __init__(
+        self, dim: int, inner_dim: int, activation: str = "relu", dropout: float = 0.0, *, bias: bool = True
+    ) -> None:
         super().__init__()
-        self.fc1 = Linear(dim, inner_dim)
+        self.fc1 = Linear(dim, max(len(self.parts), 1) * inner_dim, bias=bias, parts=self.parts)
         self.activation = ACTIVATIONS[activation]()
         self.dropout = Dropout(dropout)
-        self.fc2 = Linear(inner_dim, dim)
+        self.fc2 = Linear(inner_dim, dim, bias=bias)
 
     def forward(self, x: Tensor, context: Context | None = None) -> Tensor:
         hidden = self.fc1(x.flatten(0, -2))  # [B * T, inner_dim]. It is no view, so it is cheap to overwrite.
@@ -27,3 +31,13 @@ class FeedForward(Branch):
 
     def value_weights(self) -> list[Tensor]:
         return [self.fc1.weight, self.fc2.weight]
+
+
+class GatedFeedForward(FeedForward):
+    """The gated form, W2 (act(Wg x) * W1 x) (Shazeer 2020)."""
+
+    parts = ("gate", "fc1")
+
+    def forward(self, x: Tensor, context: Context | None = None) -> Tensor:
+        gate, value = self.fc1(x).chunk(2, dim=-1)
+        return self.fc2(self.dropout(self.activation(gate) * value))

@@ -15,7 +15,7 @@ from fairseq_ext.nn.ops.linear import Linear
 from fairseq_ext.nn.ops.norms import build_norm
 from fairseq_ext.nn.positions import positions_of
 from fairseq_ext.nn.sublayers.delight import DExTra, default_max_groups
-from fairseq_ext.utils.defaults import EOS, PAD
+from fairseq_ext.utils.defaults import BOS, EOS, PAD
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.options import check_options
 
@@ -29,12 +29,20 @@ def lookup_table(size: int, dim: int, padding_idx: int | None = PAD) -> nn.Embed
     return nn.Embedding.from_pretrained(weight, freeze=False, padding_idx=padding_idx)
 
 
-def sinusoids(count: int, dim: int) -> Tensor:
-    """Return the positional encodings [count, dim]: sines, then cosines."""
+def sinusoids(count: int, dim: int, form: str = EmbeddingConfig.sinusoids) -> Tensor:
+    """Return the positional encodings [count, dim]: sines, then cosines. The first token has row 2.
+
+    fairseq's frequencies end at 1 / 10000. Marian's stop one step short, and its first token has the angle 0.
+    """
     half = dim // 2
-    frequencies = torch.exp(torch.arange(half) * -(math.log(10000) / max(half - 1, 1)))
-    angles = torch.arange(count)[:, None] * frequencies
-    return F.pad(torch.cat([angles.sin(), angles.cos()], dim=1), (0, dim % 2))
+    if form == "marian":
+        frequencies = 10000 ** (torch.arange(half, dtype=torch.float64) * -2 / dim)
+        angles = (torch.arange(count) - FIRST_POSITION)[:, None] * frequencies
+    else:
+        frequencies = torch.exp(torch.arange(half) * -(math.log(10000) / max(half - 1, 1)))
+        angles = torch.arange(count)[:, None] * frequencies
+    table = torch.cat([angles.sin(), angles.cos()], dim=1).to(torch.get_default_dtype())
+    return F.pad(table, (0, dim % 2))
 
 
 class AdaptiveTable(nn.Module):
@@ -94,6 +102,7 @@ class Embedding(nn.Module):
         dim = stack.embed_dim
         self.config = config
         self.table = table
+        self.starts_from_bos = stack.causal and config.start_symbol == "bos"
         self.unit: DExTra | None = None
         self.dropout = Dropout(stack.dropout)
         if config.embedding == "dextra":
@@ -116,8 +125,8 @@ class Embedding(nn.Module):
         absolute = "learned" if config.learned_pos else positions_of(stack).absolute
         self.adds_positions = config.token_positional_embeddings and absolute is not None
         self.positions = lookup_table(rows, dim) if self.adds_positions and absolute == "learned" else None
-        self.register_buffer("sinusoids", sinusoids(rows, dim), persistent=False)
-        self.norm = build_norm(stack.norm_type, dim) if config.layernorm_embedding else nn.Identity()
+        self.register_buffer("sinusoids", sinusoids(rows, dim, config.sinusoids), persistent=False)
+        self.norm = build_norm(stack) if config.layernorm_embedding else nn.Identity()
 
     def forward(
         self, tokens: Tensor, position: int | Tensor | None = None, cutoff: Tensor | None = None
@@ -128,10 +137,12 @@ class Embedding(nn.Module):
         which also starts the decoder's input, is spared.
         """
         scale = self.config.scale_embedding
+        # Batches and searches always start a translation with the end symbol, and feed it nowhere else.
+        rows = tokens.masked_fill(tokens == EOS, BOS) if self.starts_from_bos else tokens
         if isinstance(self.table, AdaptiveTable) and self.unit is not None:
-            x = self.table(tokens, scale_bands=scale)
+            x = self.table(rows, scale_bands=scale)
         else:
-            x = self.table(tokens) * (math.sqrt(self.table.embedding_dim) if scale else 1.0)
+            x = self.table(rows) * (math.sqrt(self.table.embedding_dim) if scale else 1.0)
         if self.unit is not None:
             x = self.unit(self.table_dropout(x))
         if cutoff is not None:
@@ -150,7 +161,6 @@ class Embedding(nn.Module):
         if self.positions is not None:
             return self.positions(places)
         if FIRST_POSITION + tokens.size(1) > len(self.sinusoids):  # A language model got a longer context.
-            self.sinusoids = sinusoids(FIRST_POSITION + tokens.size(1), self.sinusoids.size(1)).to(
-                self.sinusoids
-            )
+            longer = sinusoids(FIRST_POSITION + tokens.size(1), self.sinusoids.size(1), self.config.sinusoids)
+            self.sinusoids = longer.to(self.sinusoids)
         return F.embedding(places, self.sinusoids)

@@ -34,6 +34,8 @@ def output_layers(
     """Build an output matrix or an adaptive softmax. The other is None."""
     dim = table.embedding_dim
     if config.adaptive_softmax_cutoff:
+        if config.output_bias:
+            raise UserError("--output-bias contradicts --adaptive-softmax-cutoff; drop one")
         cutoffs = _cutoffs(config.adaptive_softmax_cutoff, "--adaptive-softmax-cutoff", size)
         tied = table if config.tie_adaptive_weights else None
         if tied is not None and (
@@ -45,7 +47,7 @@ def output_layers(
         dropout, factor = config.adaptive_softmax_dropout, config.adaptive_softmax_factor
         return None, AdaptiveSoftmax(size, dim, cutoffs, dropout, factor, tied, config.tie_adaptive_proj)
 
-    projection = Linear(dim, size, bias=False)
+    projection = Linear(dim, size, bias=config.output_bias)
     if not config.share_decoder_input_output_embed:
         nn.init.normal_(projection.weight, std=dim**-0.5)
     elif isinstance(table, nn.Embedding):
