@@ -70,10 +70,9 @@ def load_directions(
 
     from fairseq_ext.checkpoints import store, vocabulary
     from fairseq_ext.decoding.lines import LineTranslator
-    from fairseq_ext.text.directions import fitting_pairs
 
     checkpoint, data = store.load(path), options.get("data")
-    pairs = fitting_pairs(vocabulary.translation_pairs(checkpoint, data), source_lang, target_lang, path)
+    pairs = vocabulary.translation_pairs(checkpoint, data, source_lang, target_lang)
     first = load(path, source_lang=pairs[0][0], target_lang=pairs[0][1], **options)
     others = (vocabulary.translation_codecs(checkpoint, data, *pair) for pair in pairs[1:])
     return [first, *(LineTranslator(*codecs, first.engine, first.splits_sentences) for codecs in others)]

@@ -15,14 +15,14 @@ from fairseq_ext.checkpoints.multilingual import directions_of, is_multilingual
 from fairseq_ext.checkpoints.safe_loading import allow_fairseq_checkpoints, explaining_failures
 from fairseq_ext.config.format import Kind, check_format, kind_of
 from fairseq_ext.config.resolve import flags_under_hydra
-from fairseq_ext.text.directions import Directions
+from fairseq_ext.text.directions import Directions, Prompts
 from fairseq_ext.text.subwords.codec import Codec
 from fairseq_ext.utils.defaults import Decoding
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.files import whole_file
 
 RECORD = "fairseq_ext"
-RECORD_FORMAT = 2  # A record without directions is written as format 1.
+RECORD_FORMAT = 2  # The record of a model that is neither multilingual nor imported is written as format 1.
 Weights = dict[str, Tensor]
 Fingerprint = tuple[int, str]  # A dictionary's size, the special symbols included, and its hash.
 
@@ -59,6 +59,10 @@ class Record:
     codecs: list[dict[str, Any]] = field(default_factory=list)
     text_codec: dict[str, Any] | None = None
     directions: dict[str, Any] | None = None  # of a multilingual model, whose codecs are its first pair's
+    prompts: dict[str, Any] | None = None  # of an imported model, whose codecs are its default direction's
+    generation: dict[str, Any] = field(
+        default_factory=dict
+    )  # its own defaults for the options of `translate`
     dictionaries: list[Fingerprint] = field(default_factory=list)
     multi_sentence_share: float = 0.0  # The share of training lines with several sentences.
     length_ratio: float = Decoding.max_len_a  # The default of --max-len-a.
@@ -170,6 +174,15 @@ class Checkpoint:
     @directions.setter
     def directions(self, directions: Directions) -> None:
         self.record.format, self.record.directions = RECORD_FORMAT, asdict(directions)
+
+    @property
+    def prompts(self) -> Prompts | None:
+        """An imported model's directions. Training keeps only the one of its data."""
+        return Prompts(**self.record.prompts) if self.record.prompts else None
+
+    @prompts.setter
+    def prompts(self, prompts: Prompts) -> None:
+        self.record.format, self.record.prompts = RECORD_FORMAT, asdict(prompts)
 
     @property
     def languages(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Checks that a checkpoint meets only data and other checkpoints with its own vocabularies."""
 
 import hashlib
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,11 +9,13 @@ from fairseq_ext.checkpoints.store import Checkpoint, Fingerprint, load
 from fairseq_ext.config.format import Kind
 from fairseq_ext.corpus.folder import DataFolder, multilingual_pairs, open_any
 from fairseq_ext.corpus.text_folder import read_codec
-from fairseq_ext.text.directions import Pair, choose_pair
+from fairseq_ext.text.directions import Pair, choose_pair, fitting_pairs
 from fairseq_ext.text.subwords.codec import Codec
 from fairseq_ext.utils.defaults import SPECIALS
 from fairseq_ext.utils.errors import UserError
 
+logger = logging.getLogger(__name__)
+MOST_DIRECTIONS = 256  # that are opened at once; NLLB has 40,000
 _PREPARE = {1: "prepare-text", 2: "prepare"}  # The command for each number of languages.
 
 
@@ -48,6 +51,19 @@ def require_folder(checkpoint: Checkpoint, data: DataFolder) -> None:
     if checkpoint.multilingual:
         sides = list(map(checkpoint.directions.with_tags, sides))
     require_symbols(checkpoint, sides, data.path)
+    if (codecs := checkpoint.codecs) and codecs[0].imported:
+        theirs = imported_codecs(checkpoint, data.source_lang, data.target_lang)
+        if [each.prefix for each in theirs] != [data.source_codec.prefix, data.target_codec.prefix]:
+            raise UserError(
+                f"{data.path} does not ask for its direction as {checkpoint.path} does; "
+                f"make it with `fairseq-ext prepare --like {checkpoint.path}`"
+            )
+
+
+def imported_codecs(checkpoint: Checkpoint, source: str | None, target: str | None) -> Sequence[Codec]:
+    """An imported model's codecs for these languages, or else its default ones. A trained model has one direction."""
+    codecs, prompts = checkpoint.codecs, checkpoint.prompts
+    return prompts.codecs(codecs, source, target, checkpoint.path) if prompts else codecs
 
 
 def require_same_symbols(checkpoints: Sequence[Checkpoint]) -> None:
@@ -65,7 +81,13 @@ def data_folder(checkpoint: Checkpoint, path: Path | str) -> DataFolder:
     if checkpoint.multilingual:
         raise UserError(f"{checkpoint.path} is multilingual, and this command takes a model of one pair")
     task = checkpoint.flags("task")
-    folder = DataFolder(Path(path), task.get("source_lang"), task.get("target_lang"))
+    pair = task.get("source_lang"), task.get("target_lang")
+    try:
+        folder = DataFolder(Path(path), *pair)
+    except UserError:
+        if not checkpoint.prompts:
+            raise
+        folder = DataFolder(Path(path))  # An imported model may have this direction too.
     require_folder(checkpoint, folder)
     return folder
 
@@ -84,6 +106,7 @@ def _shared_codecs(checkpoint: Checkpoint, data: Path | None) -> list[Codec]:
             require_folder(checkpoint, folder := open_any(data, checkpoint.directions.pairs))
         else:
             folder = data_folder(checkpoint, data)
+            codecs = list(imported_codecs(checkpoint, folder.source_lang, folder.target_lang))
         codecs = codecs or [folder.source_codec, folder.target_codec]
     if len(codecs) != 2:
         raise UserError(f"{name} carries no translation vocabulary; name its data folder with --data")
@@ -96,16 +119,29 @@ def _pairs(checkpoint: Checkpoint, codecs: Sequence[Codec]) -> list[Pair]:
     return [(codecs[0].language, codecs[1].language)]
 
 
-def translation_pairs(checkpoint: Checkpoint, data: Path | None = None) -> list[Pair]:
-    """The pairs that a model translates."""
-    return _pairs(checkpoint, _shared_codecs(checkpoint, data))
+def translation_pairs(
+    checkpoint: Checkpoint, data: Path | None = None, source: str | None = None, target: str | None = None
+) -> list[Pair]:
+    """The pairs that a model translates, among those with these languages. With `data`, its pair leads."""
+    pairs = _pairs(checkpoint, _shared_codecs(checkpoint, data))
+    if not (prompts := checkpoint.prompts):
+        return fitting_pairs(pairs, source, target, checkpoint.path)
+    found = prompts.pairs(pairs[0], source, target, checkpoint.path)
+    if len(found) > MOST_DIRECTIONS:
+        logger.info(
+            "%s has too many directions to open all; -s or -t alone opens a language's", checkpoint.path
+        )
+        return found[:1]
+    return found
 
 
 def translation_codecs(
     checkpoint: Checkpoint, data: Path | None = None, source: str | None = None, target: str | None = None
 ) -> tuple[Codec, Codec]:
-    """The source's and the target's codec. The languages choose among the directions of a multilingual model."""
+    """The source's and the target's codec. The languages choose among the model's directions."""
     codecs = _shared_codecs(checkpoint, data)
+    if prompts := checkpoint.prompts:
+        return prompts.codecs(codecs, source, target, checkpoint.path)
     pair = choose_pair(_pairs(checkpoint, codecs), source, target, checkpoint.path)
     return checkpoint.directions.codecs(codecs, pair) if checkpoint.multilingual else (codecs[0], codecs[1])
 
@@ -117,12 +153,15 @@ def pairs_like(path: Path) -> list[Pair]:
     return list(checkpoint.directions.pairs) if (checkpoint := load(path)).multilingual else []
 
 
-def codecs_like(path: Path, count: int) -> list[Codec]:
-    """The codecs of a checkpoint or a data folder of `count` languages, to prepare more text alike."""
+def codecs_like(path: Path, count: int, source: str | None = None, target: str | None = None) -> list[Codec]:
+    """The codecs of a checkpoint or a data folder of `count` languages, to prepare more text alike.
+
+    The languages choose among the directions of an imported model.
+    """
     if (path / "model.pt").is_file():
         raise UserError(f"{path} is a run's folder; name {path / 'model.pt'}")
     if not path.is_dir():
-        found = load(path).codecs
+        found = list(imported_codecs(load(path), source, target))
     elif (path / "dict.txt").is_file():
         found = list(filter(None, [read_codec(path)]))
     else:

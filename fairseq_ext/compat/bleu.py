@@ -90,7 +90,8 @@ class _Validation:
     def hypotheses(self, found: Sequence[torch.Tensor]) -> list[str]:
         if self.codec and not self.plain:
             return [self.codec.decode(ids.tolist()) for ids in found]
-        lines = [self._words(ids, "UNKNOWNTOKENINHYP") for ids in found]
+        start = len(self.codec.prefix) if self.codec else 0
+        lines = [self._words(ids[start:], "UNKNOWNTOKENINHYP") for ids in found]
         return detokenized(lines, self.language) if self.moses else lines
 
 
@@ -99,11 +100,18 @@ def _validation(task: Any, split: str) -> _Validation:
     return known.get(split) or known.setdefault(split, _Validation(task, split))
 
 
+def forced_start(target: Codec | None, sample: dict[str, Any]) -> torch.Tensor | None:
+    """The ids [B, length] with which an imported model must start its translations, if there are any."""
+    source = sample["net_input"]["src_tokens"]
+    return source.new_tensor([target.prefix_ids] * len(source)) if target and target.prefix else None
+
+
 def validation_bleu(original: Original, task: Any, generator: Any, sample: dict[str, Any], model: Any) -> Any:
     if "split" not in sample:
         return original(task, generator, sample, model)
     default_in_validation(task, generator)
-    validation, found = _validation(task, sample["split"]), task.inference_step(generator, [model], sample)
+    validation = _validation(task, sample["split"])
+    found = task.inference_step(generator, [model], sample, forced_start(validation.codec, sample))
     hypotheses = validation.hypotheses([best["tokens"].cpu() for best, *_ in found])
     rows = [validation.rows[number] for number in sample["id"].tolist()]
     if task.cfg.eval_bleu_print_samples:

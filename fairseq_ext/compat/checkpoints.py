@@ -76,6 +76,8 @@ def _stored_dictionaries(checkpoint: store.Checkpoint | None, overrides: Any) ->
     codecs: Sequence[Codec] = checkpoint.codecs if checkpoint else []
     if checkpoint and checkpoint.record.directions:
         codecs, overrides = _in_direction(checkpoint, overrides or {})
+    elif checkpoint and checkpoint.prompts:
+        codecs = vocabulary.imported_codecs(checkpoint, *map((overrides or {}).get, _SIDES))
     names = [f"dict.{codec.language}.txt" for codec in codecs] if codecs[1:] else ["dict.txt"] * len(codecs)
     if "data" not in (overrides or {}) or all(Path(overrides["data"], name).exists() for name in names):
         yield overrides
@@ -96,7 +98,7 @@ def _require_direction(checkpoint: store.Checkpoint, task: Any) -> None:
             f"{checkpoint.path} is multilingual, and --task {task.cfg._name} gives it no tags; drop the flag"
         )
     asked, trained = [getattr(task.cfg, side) for side in _SIDES], checkpoint.languages
-    if len(trained) != 2 or not all(asked):
+    if len(trained) != 2 or not all(asked) or checkpoint.prompts:  # Prompts refuse in `_codecs_for`.
         return
     (source, target), (asked_source, asked_target) = trained, asked
     reverse = source != target and (asked_source, asked_target) == (target, source)
@@ -114,6 +116,8 @@ def _codecs_for(checkpoint: store.Checkpoint, task: Any) -> Sequence[Codec]:
     """The checkpoint's codecs, in the task's direction if it has several."""
     if checkpoint.record.directions and not getattr(task, "training", True):
         return checkpoint.directions.codecs(checkpoint.codecs, (task.args.source_lang, task.args.target_lang))
+    if checkpoint.prompts:
+        return vocabulary.imported_codecs(checkpoint, *(getattr(task.cfg, side, None) for side in _SIDES))
     return checkpoint.codecs
 
 

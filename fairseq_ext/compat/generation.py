@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from fairseq_ext.compat.bleu import show_scorer
+from fairseq_ext.compat.bleu import forced_start, show_scorer
 from fairseq_ext.compat.commands.length_limit import mark_cut
 from fairseq_ext.compat.wrapping import Original
 from fairseq_ext.nn import Decoder
@@ -34,7 +34,8 @@ class CheckpointBpe:
     def encode(self, line: str) -> str:
         if self._is_split(line):
             return line
-        return " ".join(self.source_symbols[id_] for id_ in self.source.encode([line])[0])
+        prefix = self.source.prefix_ids if self.source.imported else []  # The multilingual task adds its own.
+        return " ".join(self.source_symbols[id_] for id_ in prefix + self.source.encode([line])[0])
 
     def decode(self, pieces: str) -> str:
         """Turn pieces into text. Under --post-process, fairseq has already joined them."""
@@ -87,16 +88,39 @@ def build_generator(
     return original(task, models, args, *more, **options)
 
 
+def _require_prefix(source: torch.Tensor, codec: Codec) -> None:
+    """Refuse sources [B, S] that lack an imported model's prefix, as those from fairseq-preprocess do."""
+    if codec.prefix and any(
+        row[row != PAD][: len(codec.prefix)].tolist() != codec.prefix_ids for row in source
+    ):
+        raise UserError(
+            f"this model's sources must start with {' '.join(codec.prefix)}; "
+            "make the data with `fairseq-ext prepare --like`, or give fairseq-interactive raw text and no --bpe"
+        )
+
+
 def inference_step(
-    original: Original, task: Any, generator: Any, models: Any, sample: Any, *args: Any, **kwargs: Any
+    original: Original,
+    task: Any,
+    generator: Any,
+    models: Any,
+    sample: Any,
+    prefix_tokens: Any = None,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
-    found = original(task, generator, models, sample, *args, **kwargs)
-    forced = any(each is not None for each in (*args, *kwargs.values()))
+    forced = any(each is not None for each in (prefix_tokens, *args, *kwargs.values()))
+    codecs = getattr(task, "checkpoint_codecs", ())
+    if codecs and codecs[0].imported:
+        _require_prefix(sample["net_input"]["src_tokens"], codecs[0])
+        generator.symbols_to_strip_from_output.update(codecs[1].prefix_ids)
+        if prefix_tokens is None:
+            prefix_tokens = forced_start(codecs[1], sample)
+    found = original(task, generator, models, sample, prefix_tokens, *args, **kwargs)
     scores_references = hasattr(generator, "softmax_batch")
     if len(_codecs(task)) == 2 and not (forced or scores_references):
-        source = sample["net_input"]["src_tokens"]
-        no_text = source.new_tensor([EOS, PAD, *_codecs(task)[0].prefix_ids])
-        for row in torch.isin(source, no_text).all(1).nonzero()[:, 0].tolist():
+        lengths = (source := sample["net_input"]["src_tokens"]).ne(PAD).sum(1)
+        for row in (lengths <= 1 + len(codecs[0].prefix)).nonzero()[:, 0].tolist():
             blank = {"tokens": source.new_full((1,), EOS), "attention": torch.empty(0), "alignment": []}
             found[row] = [blank | {"score": torch.zeros(()), "positional_scores": torch.zeros(1)}]
     mark_cut(task, generator, sample, found)

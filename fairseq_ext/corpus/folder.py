@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -45,6 +45,11 @@ class DataFolder:
         self._reversed = pair not in described
         self._splits = described.get(pair[::-1] if self._reversed else pair, {})
         self.source_codec, self.target_codec = self._codec(self.source_lang), self._codec(self.target_lang)
+        if self._reversed and (self.source_codec.prefix or self.target_codec.prefix):
+            raise UserError(
+                f"the rows of {self.path} ask for {self.target_lang}-{self.source_lang}, so it cannot be read in "
+                f"reverse; prepare it again with -s {self.source_lang} -t {self.target_lang}"
+            )
         self.joint = self.source_codec.symbols == self.target_codec.symbols
 
     @cached_property
@@ -76,11 +81,17 @@ class DataFolder:
         return list(self.dataset(split, self.source_lang))
 
     def sample_source_ids(self, split: str, count: int) -> list[list[int]]:
-        """Return the ids of up to `count` evenly spaced sources, without reading the others."""
+        """Return the ids of up to `count` evenly spaced sources after their prefix, without reading the others."""
         dataset = self.dataset(split, self.source_lang)
         ends, ids = dataset.sizes.cumsum(dtype=np.int64), np.memmap(dataset.data, dataset.type, "r")
         rows = range(0, len(ends), -(-len(ends) // count))
-        return [(ids[ends[row] - dataset.sizes[row] : ends[row]] - dataset.shift).tolist() for row in rows]
+        starts = ends - dataset.sizes + len(self.source_codec.prefix)
+        return [(ids[starts[row] : ends[row]] - dataset.shift).tolist() for row in rows]
+
+    def text_ids(self, split: str, language: str) -> Iterator[list[int]]:
+        """Yield the ids of each sentence as `Codec.encode` gives them: without the prefix and the end symbol."""
+        codec = self.source_codec if language == self.source_lang else self.target_codec
+        return (ids[len(codec.prefix) : -1] for ids in self.dataset(split, language))
 
     def references(self, split: str) -> list[list[str]]:
         """Return one list of raw lines for each reference."""
@@ -144,8 +155,18 @@ class DataFolder:
         if not (self.path / entry.model).is_file():
             raise UserError(f"{self.path / entry.model} is missing; copy or prepare the data again")
         model = (self.path / entry.model).read_bytes()
+        whole, tags, prefix = map(tuple, (entry.whole, entry.language_tags, entry.prefix))
         return Codec(
-            language, symbols, entry.subwords, model, entry.tokenizer, entry.lowercase, tuple(entry.whole)
+            language,
+            symbols,
+            entry.subwords,
+            model,
+            entry.tokenizer,
+            entry.lowercase,
+            whole,
+            tags,
+            prefix,
+            entry.imported,
         )
 
     @cached_property
@@ -165,7 +186,7 @@ class DataFolder:
         entry = self._splits.get(split)
         if entry and entry.raw:
             return [list(read_lines(self.path / name)) for name in entry.raw[codec.language]]
-        return [[codec.decode(ids) for ids in self.dataset(split, codec.language)]]
+        return [[codec.decode(ids) for ids in self.text_ids(split, codec.language)]]
 
 
 def open_any(path: Path, pairs: Sequence[Pair]) -> DataFolder:

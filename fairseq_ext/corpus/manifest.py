@@ -16,7 +16,8 @@ from fairseq_ext.text.directions import Pair, languages_of, parse_pairs
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.files import write_json
 
-FORMAT_VERSION = 3  # A bilingual folder is written as version 2, or without weights and whole symbols as 1.
+# Version 3 is for several pairs or an imported model, and 2 for weights or whole symbols. Others are written as 1.
+FORMAT_VERSION = 3
 FILE_NAME = "manifest.json"
 
 T = TypeVar("T")
@@ -29,6 +30,9 @@ class Language:
     subwords: str
     model: str  # relative to the folder, as are all paths here
     whole: Sequence[str] = ()  # symbols that are never split
+    imported: bool = False  # This and the rest are the fields of an imported model's `Codec`.
+    language_tags: Sequence[str] = ()
+    prefix: Sequence[str] = ()  # It starts every row of this language's files.
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,8 @@ class Manifest:
             plain = not any(
                 {"whole", "weights"} & each.keys() for each in (*languages.values(), *splits.values())
             )
-            stored = {"format_version": 1 if plain else 2, "source_lang": source, "target_lang": target}
+            version = 3 if self.languages[source].imported else 1 if plain else 2
+            stored = {"format_version": version, "source_lang": source, "target_lang": target}
             stored |= {"languages": languages, "splits": splits}
         write_json(folder / FILE_NAME, stored)
 
@@ -97,7 +102,11 @@ class Manifest:
 
 
 def _stored(entry: Language | Split) -> dict[str, Any]:
-    return {key: value for key, value in asdict(entry).items() if value != ()}
+    return {
+        key: value
+        for key, value in asdict(entry).items()
+        if value != () and (key, value) != ("imported", False)
+    }
 
 
 def _known(kind: type[T], stored: dict[str, Any]) -> T:

@@ -1,9 +1,9 @@
-"""The directions of a multilingual model, and the tags by which it is told one of them."""
+"""The directions of a multilingual or an imported model, and the symbols by which it is told one of them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from fairseq_ext.text.languages import best_match
+from fairseq_ext.text.languages import best_match, language_tag, same_language
 from fairseq_ext.text.subwords.codec import Codec
 from fairseq_ext.utils.errors import UserError, shortened
 
@@ -89,3 +89,85 @@ class Directions:
             )
         )
         return source, target
+
+
+def _code_among(wanted: str, offered: Sequence[str], flag: str, refusal: str) -> str:
+    """Return a model's own code for a language. A model that names no languages takes any."""
+    if not offered or wanted in offered:
+        return wanted
+    best = best_match(wanted, offered)
+    if best and [*map(language_tag, offered)].count(language_tag(best)) == 1:
+        return best
+    if related := [code for code in offered if same_language(code, wanted)]:
+        raise UserError(f"{flag} {wanted} is not precise enough for this model; give {' or '.join(related)}")
+    raise UserError(f"{refusal} {wanted}; give {flag} one of {', '.join(offered)}")
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """What an imported model translates, and the symbols that ask for each direction.
+
+    It has either `tasks`, as T5 has, or every pair of `sources` and `targets`, with prefixes as in `Directions`.
+    """
+
+    sources: Sequence[str] = ()  # the model's own codes; none if it does not say
+    targets: Sequence[str] = ()
+    source_prefix: str = ""
+    target_prefix: str = ""
+    tasks: Sequence[tuple[str, str, str]] = ()  # a source language, a target language and the source's prefix
+
+    def _offered(self, source: str | None = None) -> tuple[Sequence[str], Sequence[str]]:
+        """Return the source languages, and the target languages of one of them or of all."""
+        if not self.tasks:
+            return self.sources, self.targets
+        targets = (task[1] for task in self.tasks if source in (None, task[0]))
+        return list(dict.fromkeys(task[0] for task in self.tasks)), list(dict.fromkeys(targets))
+
+    def completed(self, source: str | None, target: str | None, model: object) -> Pair:
+        """Return the pair in which a language that was left out is the only one that the model has."""
+        found = []
+        for code, offered, flag in zip((source, target), self._offered(), ("-s", "-t"), strict=True):
+            if not code and len(offered) != 1:
+                choices = f"one of {', '.join(offered)}" if offered else f"its language, as in {flag} en"
+                raise UserError(f"{model} needs a direction; give {flag} {choices}")
+            found.append(code or offered[0])
+        return found[0], found[1]
+
+    def codes(self, pair: Pair, model: object) -> Pair:
+        """Return the model's own codes for a pair of languages."""
+        source = _code_among(pair[0], self._offered()[0], "-s", f"{model} does not translate from")
+        target = _code_among(pair[1], self._offered(source)[1], "-t", f"{model} does not translate into")
+        if source == target:
+            raise UserError(f"both languages are {source}; give -s and -t two different ones")
+        return source, target
+
+    def pairs(self, default: Pair, source: str | None, target: str | None, model: object) -> list[Pair]:
+        """Return the pairs that have the languages asked for. Those of `default` keep its spelling, and it is first."""
+        asked = source or default[0], target or default[1]
+        if source and target:
+            return [asked]
+        sides, codes = [], self.codes(default, model)
+        for side, (given, offered, flag) in enumerate(
+            zip((source, target), self._offered(), ("-s", "-t"), strict=True)
+        ):
+            refusal = f"{model} does not translate {('from', 'into')[side]}"
+            sides.append([_code_among(given, offered, flag, refusal)] if given else offered or [codes[side]])
+        tasks, spelt = {task[:2] for task in self.tasks}, dict(zip(codes, default, strict=True))
+        found = [(a, b) for a in sides[0] for b in sides[1] if a != b and (not tasks or (a, b) in tasks)]
+        return [(spelt.get(a, a), spelt.get(b, b)) for a, b in sorted(found, key=codes.__ne__)]
+
+    def codecs(
+        self, default: Sequence[Codec], source: str | None, target: str | None, model: object
+    ) -> tuple[Codec, Codec]:
+        """Make one direction's codecs, which name the languages as given. One left out is the default's."""
+        pair = source or default[0].language, target or default[1].language
+        source, target = codes = self.codes(pair, model)
+        prefixes = [
+            each.format(source=source, target=target) for each in (self.source_prefix, self.target_prefix)
+        ]
+        prefixes[0] = next((task[2] for task in self.tasks if task[:2] == codes), prefixes[0])
+        first, second = (
+            codec.with_prefix(language.replace("-", "_"), prefix.split())
+            for codec, language, prefix in zip(default, pair, prefixes, strict=True)
+        )
+        return first, second

@@ -10,6 +10,8 @@ from fairseq_ext.utils.defaults import Decoding
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.workflows.run.request import Request, request_of
 
+_SIDES = "source_lang", "target_lang"
+
 
 def prepare(*, out: Location, like: Location | None = None, **options: Any) -> dict[str, Any]:
     """`fairseq-ext prepare`. Returns what report.json holds."""
@@ -28,9 +30,9 @@ def prepare(*, out: Location, like: Location | None = None, **options: Any) -> d
     if like is not None:
         from fairseq_ext.checkpoints.vocabulary import codecs_like, pairs_like  # loads torch
 
-        options["like"] = codecs_like(Path(like), 2)
-        if not (named or pairs or (pairs := pairs_like(Path(like)))):
-            options["source_lang"], options["target_lang"] = (codec.language for codec in options["like"])
+        codecs = options["like"] = codecs_like(Path(like), 2, *map(options.get, _SIDES))
+        if codecs[0].imported or not (named or pairs or (pairs := pairs_like(Path(like)))):
+            options = {side: codec.language for side, codec in zip(_SIDES, codecs, strict=True)} | options
     if pairs:
         options |= {"pairs": pairs, "source_lang": pairs[0][0], "target_lang": pairs[0][1]}
     if "source_lang" not in options or "target_lang" not in options:

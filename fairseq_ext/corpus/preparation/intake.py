@@ -13,6 +13,7 @@ from fairseq_ext.corpus.preparation.options import PrepareOptions, Processing
 from fairseq_ext.text.cleaning import clean
 from fairseq_ext.text.languages import is_major_language, same_language
 from fairseq_ext.text.tokenizers import tokenize
+from fairseq_ext.utils.text import one_line
 
 BATCH_CHARACTERS = 500_000
 # A sentence of 1,023 tokens has far fewer. Longer lines are dropped before tokenising, which is slow on them.
@@ -51,19 +52,23 @@ def training_text(
     def screened(raw: Batch) -> Batch:
         batch: Batch = [list(map(clean, side)) for side in raw]
         dropped.note(batch)
-        batch = dropped.remove(batch, "empty", [not (a and b) for a, b in zip(*batch, strict=True)])
+        if (
+            options.like and options.like[0].imported
+        ):  # It reads the text as it was, so that is carried along.
+            batch = [*batch, *(list(map(one_line, side)) for side in raw)]
+        batch = dropped.remove(batch, "empty", [not (a and b) for a, b in zip(*batch[:2], strict=True)])
         if dropped.identical and translates and not options.keep_copies:
-            copies = [a == b and len(a) > MAX_NAME for a, b in zip(*batch, strict=True)]
+            copies = [a == b and len(a) > MAX_NAME for a, b in zip(*batch[:2], strict=True)]
             batch = dropped.remove(batch, "copy", copies)
         if not options.keep_overlap:
             leaks = [
-                a.lower() in held_out[0] or b.lower() in held_out[1] for a, b in zip(*batch, strict=True)
+                a.lower() in held_out[0] or b.lower() in held_out[1] for a, b in zip(*batch[:2], strict=True)
             ]
             batch = dropped.remove(batch, "overlap", leaks)
         if not options.keep_duplicates:
-            batch = dropped.remove(batch, "duplicate", seen.add(map("\n".join, zip(*batch, strict=True))))
-        huge = [len(a) > MAX_CHARACTERS or len(b) > MAX_CHARACTERS for a, b in zip(*batch, strict=True)]
-        return dropped.remove(batch, "too_long", huge)
+            batch = dropped.remove(batch, "duplicate", seen.add(map("\n".join, zip(*batch[:2], strict=True))))
+        huge = [len(a) > MAX_CHARACTERS or len(b) > MAX_CHARACTERS for a, b in zip(*batch[:2], strict=True)]
+        return dropped.remove(batch, "too_long", huge)[-2:]
 
     for batch in _tokenized(map(screened, batches_of(pairs)), options):
         if options.length_unit == "words":

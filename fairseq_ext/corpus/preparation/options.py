@@ -160,6 +160,12 @@ class PrepareOptions:
         for name in (*_VOCABULARY, *_TEXT_PROCESSING * has_subwords) if self.like else ():
             if getattr(self, name) != getattr(PrepareOptions, name):
                 raise UserError(f"--like brings its own vocabulary; remove {dashed(name)}")
+        if self.like and self.like[0].imported and any(codec.prefix for codec in self.like):
+            theirs = [codec.language for codec in self.like]
+            if not (self.pairs or all(map(same_language, theirs, self.languages))):
+                raise UserError(
+                    f"--like knows the prefix of {'-'.join(theirs)} alone; give it the imported model itself"
+                )
         if self.bpe_codes and (self.sentencepiece_model or not self.like):
             raise UserError(
                 "--bpe-codes goes with --like, for a model that carries only a dictionary; remove it"
@@ -196,6 +202,10 @@ class PrepareOptions:
             raise UserError("--weights is for one pair; balance several with --sampling-method in training")
         if not self.like:
             return
+        if self.like[0].imported:
+            raise UserError(
+                "an imported model trains on one pair at a time; give -s and -t instead of --pairs"
+            )
         if self.like[0].symbols != self.like[1].symbols:
             raise UserError("--like has two vocabularies, and --pairs needs one; remove --like")
         for tag in (tag for tag in self.language_tags if tag not in self.like[0].symbols):

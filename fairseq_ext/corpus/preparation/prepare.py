@@ -8,6 +8,7 @@ validation pairs, so that the filters know them.
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain, count, islice
 from pathlib import Path
@@ -186,6 +187,10 @@ def _describe(folder: Path, corpora: Sequence[_Corpus], options: PrepareOptions)
         languages[language] = Language(
             codec.tokenizer, codec.lowercase, str(codec.subwords), model, codec.whole
         )
+        if codec.imported:
+            languages[language] = replace(
+                languages[language], imported=True, language_tags=codec.language_tags, prefix=codec.prefix
+            )
     pairs = {each.options.languages: {one.split: one.manifest() for one in each.splits} for each in corpora}
     Manifest(languages, pairs, bool(options.pairs)).write(folder)
 

@@ -14,6 +14,7 @@ from fairseq_ext.corpus.manifest import Split
 from fairseq_ext.corpus.preparation.filters import Batch, Dropped
 from fairseq_ext.corpus.preparation.options import MAX_TOKENS, PrepareOptions
 from fairseq_ext.corpus.preparation.spool import Spool
+from fairseq_ext.text.cleaning import clean
 from fairseq_ext.text.subwords.codec import Codec
 from fairseq_ext.text.subwords.dictionary import FIRST_ID, UNK
 from fairseq_ext.text.tokenizers import tokenize
@@ -52,7 +53,9 @@ class SplitWriter:
         self._raw: dict[str, list[str]] = {}
         self._digest = hashlib.sha256()
         self._by_subwords = options.length_unit == "subwords"
-        self._max_length = options.max_length if self._by_subwords else MAX_TOKENS
+        self._prefixes = [codec.prefix_ids if codec.imported else [] for codec in codecs]
+        self._room = MAX_TOKENS - max(map(len, self._prefixes))
+        self._max_length = min(options.max_length, self._room) if self._by_subwords else self._room
 
     def write_train(self, sets: Sequence[TrainingSet], spools: Sequence[Spool], held_out: HeldOut) -> None:
         """Write the training sets one after another. A tag does not count towards a pair's length."""
@@ -63,12 +66,12 @@ class SplitWriter:
             for batch in spool.drain(f"encoding {one.name}"):
                 sides = zip(self._codecs, batch, strict=True)
                 ids: Batch = [codec.encode_tokenized(lines, self._options.workers) for codec, lines in sides]
-                max_length = min(self._max_length, MAX_TOKENS - len(tag))
+                max_length = min(self._max_length, self._room - len(tag))
                 sources, targets, *texts = one.dropped.by_length([*ids, *batch], ids, max_length, max_ratio)
                 self._add([[tag + row for row in sources] if tag else sources, targets])
                 one.kept += len(sources)
                 for rows_by_text, lines in zip(watched, texts, strict=False):
-                    for text in rows_by_text.keys() & map(str.lower, lines):
+                    for text in rows_by_text.keys() & map(str.lower, map(clean, lines)):
                         self.leaked.update(rows_by_text.pop(text))
             for reason, count in one.dropped.items():
                 self.dropped[reason] += count
@@ -91,14 +94,14 @@ class SplitWriter:
         """Keep every line, in order."""
         ids = self._encode(rows)
         if too_long := [
-            n for n, pair in enumerate(zip(*ids, strict=True), 1) if max(map(len, pair)) > MAX_TOKENS
+            n for n, pair in enumerate(zip(*ids, strict=True), 1) if max(map(len, pair)) > self._room
         ]:
             lines = ", ".join(map(str, too_long[:10])) + (", …" if len(too_long) > 10 else "")
             log.warning(
-                f"warning: {self.name}, line {lines}: cut to {MAX_TOKENS:,} tokens; references stay whole"
+                f"warning: {self.name}, line {lines}: cut to {self._room:,} tokens; references stay whole"
             )
         self._rows, self._truncated = rows, len(too_long)
-        self._add([[row[:MAX_TOKENS] for row in side] for side in ids])
+        self._add([[row[: self._room] for row in side] for side in ids])
         self._keep_raw(rows)
         self._finish()
 
@@ -140,8 +143,8 @@ class SplitWriter:
         return [codec.encode([row[side] for row in rows]) for side, codec in enumerate(self._codecs)]
 
     def _add(self, ids: Batch) -> None:
-        for writer, rows in zip(self.sides, ids, strict=True):
-            writer.add(rows)
+        for writer, prefix, rows in zip(self.sides, self._prefixes, ids, strict=True):
+            writer.add([prefix + row for row in rows] if prefix else rows)
 
     def _keep_raw(self, rows: Sequence[Row]) -> None:
         (self._folder / RAW_FOLDER).mkdir(exist_ok=True)

@@ -9,13 +9,14 @@ from typing import Any
 from fairseq_ext.text.cleaning import clean
 from fairseq_ext.text.languages import same_language
 from fairseq_ext.text.subwords.dictionary import FIRST_ID, SPECIALS, UNK, is_filler
-from fairseq_ext.text.subwords.models import CONTINUED, MODELS, Presplit, Subwords
+from fairseq_ext.text.subwords.models import CONTINUED, MODELS, ImportedPieces, Presplit, Subwords
 from fairseq_ext.text.tokenizers import is_known, split_at, stored_name, tokenize, word_tokenizer
 from fairseq_ext.utils.errors import UserError
 
 STATE_VERSION = 3
 # The version that added each later field. A state has the lowest version that holds those in use.
-_SINCE = {"whole": 2, "language_tags": 3, "prefix": 3}
+_SINCE = {"whole": 2, "language_tags": 3, "prefix": 3, "imported": 3}
+_TUPLES = "whole", "language_tags", "prefix"
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,10 @@ class Codec:
     tokenizer: str = "none"  # as `tokenizers.stored_name` gives it
     lowercase: bool = False
     whole: tuple[str, ...] = ()  # tags and other symbols that are never split; each counts as a word
-    language_tags: tuple[str, ...] = field(
-        default=(), repr=False
-    )  # of a multilingual model; they are no text
+    language_tags: tuple[str, ...] = field(default=(), repr=False)  # a model's symbols that are no text
     prefix: tuple[str, ...] = ()  # the symbols that tell such a model its direction; `encode` leaves them out
+    # An imported model reads text that we have not cleaned, and each row of its data folders starts with the prefix.
+    imported: bool = False
 
     def __post_init__(self) -> None:
         if self.subwords not in (None, *MODELS) or not is_known(self.tokenizer):
@@ -47,9 +48,15 @@ class Codec:
         tokenizer = self.tokenizer if same else stored_name(self.tokenizer.partition(":")[0], language)
         return replace(self, language=language, tokenizer=tokenizer)
 
+    def with_prefix(self, language: str, prefix: Sequence[str]) -> "Codec":
+        """Return an imported model's codec for another direction. The two share the loaded subword model."""
+        other = replace(self, language=language, prefix=tuple(prefix))
+        vars(other)["_subwords"] = self._subwords
+        return other
+
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         """Return each line's ids, without the end-of-sentence symbol. A blank line gives none."""
-        cleaned = list(map(clean, lines) if self.subwords else lines)
+        cleaned = list(map(clean, lines) if self.subwords and not self.imported else lines)
         return self.encode_tokenized(
             tokenize(cleaned, self.tokenizer, self.language, self.lowercase, self.whole)
         )
@@ -75,7 +82,7 @@ class Codec:
     def decode(self, ids: Sequence[int]) -> str:
         """Return one line of raw text. Special symbols are left out, except for the unknown one."""
         symbols = (self._symbol(id_) for id_ in ids if id_ >= UNK)
-        pieces = [each for each in symbols if not (is_filler(each) or each in self.language_tags)]
+        pieces = [each for each in symbols if not (is_filler(each) or each in self._tags)]
         runs = groupby(pieces, self.whole.__contains__) if self.whole else [(False, iter(pieces))]
         texts = (
             " ".join(run) if whole else self.detokenize(self._subwords.join(list(run))) for whole, run in runs
@@ -85,6 +92,8 @@ class Codec:
     def detokenize(self, words: str) -> str:
         """Return raw text for words whose subwords are already joined."""
         # Byte pieces can spell anything, a line break included.
+        if self.imported:
+            return " ".join(words.split())
         return clean(word_tokenizer(self.tokenizer, self.language).join(words))
 
     def starts_word(self, previous_id: int, id: int) -> bool:
@@ -110,7 +119,7 @@ class Codec:
         if state["version"] > STATE_VERSION:
             raise UserError("this vocabulary was written by a newer fairseq-ext; upgrade it")
         values = {item.name: state[item.name] for item in fields(cls) if item.name in state}
-        values.update((name, tuple(state.get(name, ()))) for name in _SINCE)  # JSON has only lists.
+        values.update((name, tuple(state.get(name, ()))) for name in _TUPLES)  # JSON has only lists.
         return cls(**values)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -124,6 +133,10 @@ class Codec:
         return [FIRST_ID + self.symbols.index(symbol) for symbol in self.prefix]
 
     @cached_property
+    def _tags(self) -> frozenset[str]:
+        return frozenset(self.language_tags)
+
+    @cached_property
     def _whole_ids(self) -> dict[str, int]:
         return {symbol: FIRST_ID + self.symbols.index(symbol) for symbol in self.whole}
 
@@ -132,7 +145,8 @@ class Codec:
         if self.subwords is None:
             return Presplit(self.symbols)
         try:
-            return MODELS[self.subwords](self.symbols, self.model or b"")
+            kind = ImportedPieces if self.imported else MODELS[self.subwords]
+            return kind(self.symbols, self.model or b"")
         except (RuntimeError, ValueError):
             raise UserError(
                 f"the {self.language} subword model is damaged; copy or prepare it again"

@@ -12,6 +12,7 @@ from fairseq_ext.text.subwords.dictionary import FIRST_ID, SPECIALS, UNK
 
 WORD_START = "▁"
 CONTINUED = "@@"
+UNKNOWN_MARK = "⁇"  # SentencePiece's spelling of the unknown symbol in text
 CACHED_WORDS = 200_000
 
 _STARTS_WORD = re.compile(f"[{WORD_START}{UNSPACED}]")
@@ -39,6 +40,24 @@ class SentencePiece:
 
     def starts_word(self, previous: str, piece: str) -> bool:
         return previous != WORD_START and bool(_STARTS_WORD.match(piece))
+
+
+class ImportedPieces(SentencePiece):
+    """The SentencePiece model of an imported model, whose dictionary may hold pieces that it lacks.
+
+    Marian's two models share one dictionary, so a character that one does not know is looked up by its spelling.
+    """
+
+    def __init__(self, symbols: Sequence[str], model: bytes) -> None:
+        self._processor, self._known = SentencePieceProcessor(model_proto=model), _ids_of(symbols)
+
+    def encode(self, lines: list[str], threads: int) -> list[list[int]]:
+        rows = self._processor.encode(lines, out_type=str, num_threads=threads)
+        return [[self._known.get(piece, UNK) for piece in row] for row in rows]
+
+    def join(self, pieces: Sequence[str]) -> str:
+        spelt = [UNKNOWN_MARK if piece == SPECIALS[UNK] else piece for piece in pieces]
+        return self._processor.decode_pieces(spelt).replace(WORD_START, " ")
 
 
 class Presplit:
