@@ -75,4 +75,10 @@ def load_directions(
     pairs = vocabulary.translation_pairs(checkpoint, data, source_lang, target_lang)
     first = load(path, source_lang=pairs[0][0], target_lang=pairs[0][1], **options)
     others = (vocabulary.translation_codecs(checkpoint, data, *pair) for pair in pairs[1:])
-    return [first, *(LineTranslator(*codecs, first.engine, first.splits_sentences) for codecs in others)]
+    return [
+        first,
+        *(
+            LineTranslator(*codecs, first.engine, first.splits_sentences, first.generation)
+            for codecs in others
+        ),
+    ]

@@ -46,18 +46,19 @@ def run(args: argparse.Namespace) -> None:
     if args.format == "ctranslate2":
         ctranslate2.check_exportable(model)
     source, target = translation_codecs(checkpoint, args.data, args.source_lang, args.target_lang)
+    generation = checkpoint.record.generation
     with whole_folder(args.output) as draft:
         if args.format == "onnx":
             from fairseq_ext.export.onnx import write_onnx
 
             splits, ratio = splits_sentences(checkpoint, source), checkpoint.record.length_ratio
             precision = args.quantization or "float32"
-            gap = write_onnx(model, (source, target), draft, precision, shortlist, splits, ratio)
+            gap = write_onnx(model, (source, target), draft, precision, shortlist, splits, ratio, generation)
         else:
             gap = ctranslate2.write_ctranslate2(
                 model, source.symbols, target.symbols, draft, args.quantization, source.prefix
             )
-            ctranslate2.write_text_processing(source, target, draft)
+            ctranslate2.write_text_processing(source, target, draft, generation)
             if shortlist:
                 ctranslate2.write_vmap(shortlist, source.symbols, target.symbols, draft)
     print(f"Wrote {args.output}; its log-probabilities are within {gap:.1e} of the model's on a test batch")

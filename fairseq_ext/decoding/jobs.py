@@ -139,8 +139,8 @@ class JobRunner:
         self, requests: Sequence[_Request], options: Options, progress: bool = False
     ) -> Iterator[list[Draft]]:
         """Yield the drafts of each request, best first."""
-        source, target = self.protector.source, self.protector.target
-        rows = source.encode([request.text for request in requests])
+        target = self.protector.target
+        rows = self.protector.encode([request.text for request in requests])
         by_request = [self._pieces(*each, options) for each in zip(requests, rows, strict=True)]
         found = self.search(list(chain.from_iterable(by_request)), options, progress)
         for request, its_pieces in zip(requests, by_request, strict=True):

@@ -3,7 +3,7 @@
 import functools
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tqdm import tqdm
@@ -45,10 +45,22 @@ def _lines_of(lines: Iterable[str]) -> list[str]:
 
 
 class LineTranslator:
-    def __init__(self, source: Codec, target: Codec, engine: Engine, splits_sentences: bool) -> None:
+    def __init__(
+        self,
+        source: Codec,
+        target: Codec,
+        engine: Engine,
+        splits_sentences: bool,
+        generation: Mapping[str, Any] | None = None,
+    ) -> None:
         self.source, self.target, self.engine = source, target, in_direction(engine, source, target)
         self.splits_sentences = splits_sentences
+        self.generation = generation or {}  # an imported model's own defaults for the options
         self.longest = pieces.longest_piece(self.engine)
+
+    def options(self, **keywords: Any) -> Options:
+        """Return the options that a search with these keywords has."""
+        return Options.over(self.generation, keywords)
 
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
         """Return one translation for each line. The keywords are those of `search`."""
@@ -71,7 +83,7 @@ class LineTranslator:
         `keywords` are the fields of `Options`. Messages and random numbers count the lines from `first_number`.
         With `alignments`, each translation carries the model's cross-attention. With `warn`, cut lines are logged.
         """
-        options, lines = Options(**keywords), _lines_of(lines)
+        options, lines = self.options(**keywords), _lines_of(lines)
         if not self.source.subwords:
             if options.split or options.protect_pattern:
                 flag = "--split" if options.split else "--protect-pattern"

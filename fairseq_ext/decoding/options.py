@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import regex
 
@@ -19,7 +20,9 @@ _SHARE: Rule = (lambda value: 0 < value <= 1, "above 0 and at most 1")
 @dataclass(frozen=True, kw_only=True)
 class Options:
     beam: int | None = option(
-        None, f"beam size (default: {Decoding.beam}, or --nbest)", rule=between(1, WIDEST)
+        None,
+        f"beam size (default: an imported model's, {Decoding.beam}, or --nbest)",
+        rule=between(1, WIDEST),
     )
     nbest: int = option(1, "translations to write for each line", rule=between(1, WIDEST))
     lenpen: float = option(Decoding.lenpen, "length penalty", rule=(math.isfinite, "a number"))
@@ -49,7 +52,18 @@ class Options:
     protect_pattern: str | Sequence[str] = ()  # regular expressions for further text that must not change
     shortlist: bool = option(False, "choose among the likely words alone (inexact)")
     max_tokens: int = option(Decoding.max_tokens, "source tokens in a batch", rule=POSITIVE)
+    least_limit: int = 0  # an imported model's limit on a translation's tokens, to which A x + B is raised
     on_step: Callable[[], None] | None = None  # is called between decoding steps, and may raise to stop them
+
+    @classmethod
+    def over(cls, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> "Options":
+        """Return the given options, with a model's `defaults` for those that they leave open."""
+        asked, kept = cls(**given), dict(defaults)
+        if (beam := kept.pop("beam", None)) and not (asked.samples or asked.beam):
+            given = {**given, "beam": max(beam, asked.nbest)}
+        if asked.max_len_a is not None or "max_len_b" in given:
+            kept = {name: value for name, value in kept.items() if name not in ("least_limit", "min_len")}
+        return cls(**{**kept, **given}) if defaults else asked
 
     @property
     def samples(self) -> bool:
@@ -61,7 +75,7 @@ class Options:
 
     def flags(self) -> dict[str, object]:
         """Return the options that shape the output, apart from the glossary, by their flags."""
-        left_out = "terms", "max_tokens", "on_step", "protect_pattern"
+        left_out = "terms", "max_tokens", "least_limit", "on_step", "protect_pattern"
         found = {dashed(name): value for name, value in vars(self).items() if name not in left_out}
         patterns = [pattern.pattern for pattern in self.patterns()]
         return found | {"--protect-pattern": patterns} if patterns else found

@@ -90,7 +90,7 @@ def limit_of(piece: Piece, options: Options, engine: Engine) -> int:
     if max(options.min_len, in_terms) > most:
         raise UserError(f"the model writes at most {most} tokens; lower --min-len, or use fewer --terms")
     ratio = engine.length_ratio if options.max_len_a is None else options.max_len_a
-    limit = length_limit(len(piece.ids) + 1, ratio, options.max_len_b) + in_terms
+    limit = max(length_limit(len(piece.ids) + 1, ratio, options.max_len_b), options.least_limit) + in_terms
     return min(max(limit, options.min_len), most)
 
 

@@ -85,7 +85,8 @@ class Translator(LineTranslator):
         engine.length_ratio = max(each.record.length_ratio for each in checkpoints)
         if all(each.kind for each in checkpoints):
             engine.shortlist = next(filter(None, map(shortlist_of, checkpoints)), None)
-        super().__init__(*pairs[0], engine, splits_sentences(checkpoints[0], self.source))
+        first = checkpoints[0]
+        super().__init__(*pairs[0], engine, splits_sentences(first, self.source), first.record.generation)
 
     def _restore(self, checkpoint: store.Checkpoint) -> Any:
         return restore_model(

@@ -29,6 +29,12 @@ from fairseq_ext.utils.files import whole_folder, write_json, write_text
 from fairseq_ext.utils.processes import usable_threads
 
 logger = logging.getLogger(__name__)
+_KEYWORDS = {
+    "beam": "beam_size",
+    "lenpen": "length_penalty",
+    "min_len": "min_decoding_length",
+    "least_limit": "max_decoding_length",
+}
 TOLERANCE = 1e-3  # on a token's log-probability, in float32
 _LAYERS = {"encoder": "sf", "decoder": "sxf"}
 _ACTIVATIONS = {
@@ -280,8 +286,13 @@ def write_ctranslate2(
     return gap
 
 
-def write_text_processing(source: Codec, target: Codec, folder: Path) -> None:
-    """Write the subword models, and in `text.json` the steps that raw text takes before them."""
+def write_text_processing(
+    source: Codec, target: Codec, folder: Path, generation: dict[str, Any] | None = None
+) -> None:
+    """Write the subword models, and in `text.json` the steps that raw text takes before them.
+
+    An imported model's `generation` settings go there too, as keywords of CTranslate2's `translate_batch`.
+    """
     steps: dict[str, dict[str, Any]] = {}
     for side, codec in ("source", source), ("target", target):
         steps[side] = {
@@ -295,6 +306,8 @@ def write_text_processing(source: Codec, target: Codec, folder: Path) -> None:
     if target.prefix:
         steps["target"]["prefix"] = target.prefix
         logger.info("translate with target_prefix=[%s], and drop it from the output", list(target.prefix))
+    if generation:
+        steps["translate_batch"] = {_KEYWORDS.get(name, name): value for name, value in generation.items()}
     write_json(folder / "text.json", steps)
 
 

@@ -204,6 +204,7 @@ def write_onnx(
     shortlist: Shortlist | None = None,
     splits_sentences: bool = False,
     length_ratio: float = Decoding.max_len_a,
+    generation: dict[str, Any] | None = None,
 ) -> float:
     """Fill the empty `folder`, and return the largest difference in log-probability that it showed against `model`.
 
@@ -224,6 +225,6 @@ def write_onnx(
     with _quietly():
         pasts = _write_graphs(model.eval(), folder, precision, bool(shortlist))
     positions = [model.encoder.max_positions(), model.decoder.max_positions()]
-    facts = onnx_folder.Facts(precision, positions, splits_sentences, pasts, length_ratio)
+    facts = onnx_folder.Facts(precision, positions, splits_sentences, pasts, length_ratio, generation or {})
     onnx_folder.describe(folder, codecs, shortlist, facts)
     return _check(model, folder, sizes, precision != "float32", shortlist)

@@ -100,7 +100,10 @@ class DataFacts:
         """The greatest of the pairs' ratios."""
         ratios = (
             length_ratio(
-                *(folder.dataset(self.split, code).sizes for code in (folder.source_lang, folder.target_lang))
+                *(
+                    folder.dataset(self.split, codec.language).sizes - len(codec.prefix)
+                    for codec in (folder.source_codec, folder.target_codec)
+                )
             )
             for folder in self.folders
         )

@@ -119,7 +119,9 @@ class _Worker:
     def __call__(self, lines: list[str], first_number: int, path: Path) -> int:
         if self.work.on_ids:
             rows = [list(map(int, line.split())) for line in lines]
-            rows = translate_ids(self.translator, rows, Options(**self.work.search), first_number)
+            rows = translate_ids(
+                self.translator, rows, self.translator.options(**self.work.search), first_number
+            )
             found = [" ".join(map(str, ids)) for ids in rows]
         else:
             searched = self.translator.search(lines, first_number=first_number, **self.work.search)

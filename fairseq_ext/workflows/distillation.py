@@ -15,7 +15,6 @@ from fairseq_ext.checkpoints import store
 from fairseq_ext.checkpoints.vocabulary import require_folder
 from fairseq_ext.corpus.binary import Writer
 from fairseq_ext.corpus.folder import DataFolder
-from fairseq_ext.decoding.options import Options
 from fairseq_ext.scoring.splits import score_split
 from fairseq_ext.text.subwords.dictionary import FIRST_ID
 from fairseq_ext.utils.errors import UserError
@@ -44,12 +43,18 @@ def _write_data(data: DataFolder, split: str, parts: Sequence[Path], out: Path) 
                 shutil.copytree(path, draft / path.name)
             elif path.is_file() and path.name != "report.json":
                 shutil.copyfile(path, draft / path.name)
-        targets, kept = data.dataset(split, data.target_lang), 0
-        writer = Writer(draft / targets.data.stem, FIRST_ID + len(data.target_codec.symbols))
-        references = iter(targets)
+        codec, references, kept = data.target_codec, data.text_ids(split, data.target_lang), 0
+        writer = Writer(
+            draft / data.dataset(split, data.target_lang).data.stem, FIRST_ID + len(codec.symbols)
+        )
         for part in parts:
             rows = [list(map(int, line.split())) for line in read_lines(part)]
-            writer.add([row or reference[:-1] for row, reference in zip(rows, references, strict=False)])
+            writer.add(
+                [
+                    codec.prefix_ids + (row or reference)
+                    for row, reference in zip(rows, references, strict=False)
+                ]
+            )
             kept += rows.count([])
         writer.finish()
     if kept:
@@ -74,7 +79,7 @@ def _measure(models: Sequence[Path], search: dict[str, Any], plan: Plan) -> dict
     seconds = time.perf_counter() - started
     scores = score_split(lines, data, split)
     return {
-        "beam": Options(**search).width,
+        "beam": translator.options(**search).width,
         "bleu": scores.bleu,
         "chrf": scores.chrf,
         "parameters": sum(
@@ -126,9 +131,8 @@ def run(teachers: Sequence[Path], request: Request, beam: int) -> None:
             return
         if plan.machine.devices.leader:
             with folder.open():
-                sources = data.dataset(plan.train_split, data.source_lang)
-                lines = (" ".join(map(str, ids[:-1])) for ids in sources)
-                parts = bulk.decode(work, lines, len(sources.sizes), folder.path, request.devices)
+                lines = (" ".join(map(str, ids)) for ids in data.text_ids(plan.train_split, data.source_lang))
+                parts = bulk.decode(work, lines, data.pairs(plan.train_split), folder.path, request.devices)
                 _write_data(data, plan.train_split, parts, distilled)
                 for part in parts:
                     part.unlink()

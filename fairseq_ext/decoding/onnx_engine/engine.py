@@ -217,4 +217,6 @@ def open_folders(paths: Sequence[Path], data: object, device: str | None, precis
                 f"{first.path} and {folder.path} have different vocabularies; export models of one folder"
             )
     source, target = first.codecs
-    return LineTranslator(source, target, OnnxEngine(folders), first.facts.splits_sentences)
+    return LineTranslator(
+        source, target, OnnxEngine(folders), first.facts.splits_sentences, first.facts.generation
+    )

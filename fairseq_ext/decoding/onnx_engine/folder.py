@@ -4,8 +4,9 @@ import functools
 import json
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,7 @@ class Facts:
     splits_sentences: bool
     pasts: list[list[int]]  # the shape of each piece of the decoder's initial state, without the batch
     length_ratio: float = Decoding.max_len_a
+    generation: dict[str, Any] = field(default_factory=dict)  # an imported model's defaults for `translate`
 
 
 @dataclass(frozen=True)

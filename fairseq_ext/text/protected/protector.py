@@ -25,6 +25,7 @@ from fairseq_ext.text.protected.sentence import (
 from fairseq_ext.text.sentences import has_words, list_marker
 from fairseq_ext.text.spans import SLOT, Span, blanked, spliced
 from fairseq_ext.text.subwords.codec import Codec
+from fairseq_ext.text.subwords.unknown import respelt, unspellable
 from fairseq_ext.utils.defaults import UNK
 
 
@@ -80,6 +81,10 @@ class Protector:
         """Return the target terms that a text calls for."""
         return [term.text for term in self.glossary.find(text)] if self.glossary else []
 
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """Return the ids that the model reads for these attempts or phrases."""
+        return self.source.encode([respelt(text, self.source) for text in texts] if self.protect else texts)
+
     def line(self, line: str) -> Line:
         """Make a job of each sentence of a line."""
         tags, text = self.source.leading_symbols(line.strip())
@@ -112,8 +117,10 @@ class Protector:
         free = stand_ins.unlike(texts[0], self.model.stand_ins)
         names = {span.text: name for span, name in stand_ins.choose(sides[0].spans, free).items()}
         source, target = (
-            stand_ins.with_stand_ins(side.text, {span: names[span.text] for span in side.spans})
-            for side in sides
+            respelt(
+                stand_ins.with_stand_ins(side.text, {span: names[span.text] for span in side.spans}), codec
+            )
+            for side, codec in zip(sides, codecs, strict=True)
         )
         return source, target
 
@@ -124,9 +131,13 @@ class Protector:
             for each in patterns.built_in(text, base_language(codec.language))
             if each.text not in codec.whole
         ]
-        return patterns.merged(
-            text, [*(self._terms_with_spans(text) if found else ()), *self._users_spans(text), *found]
-        )
+        unknown = unspellable(text, codec)
+        terms = self._terms_with_spans(text, unknown) if found or unknown else ()
+        found = patterns.merged(text, [*terms, *self._users_spans(text), *found])
+        if unknown:  # A span or a mark keeps its own characters.
+            rest = blanked(text, ((span.start, span.end) for span in found))
+            found = patterns.merged(text, [*found, *unspellable(rest, codec)])
+        return found
 
     def _users_spans(self, text: str) -> list[Span]:
         return [
@@ -136,10 +147,12 @@ class Protector:
             if match[0]
         ]
 
-    def _terms_with_spans(self, text: str) -> Iterator[Span]:
+    def _terms_with_spans(self, text: str, unknown: Sequence[Span]) -> Iterator[Span]:
         """Yield the terms, such as Node.js and Acme®, that would not be found once the spans and marks are out."""
         for term in self.glossary.find(text, any_case=text.isupper()) if self.glossary else ():
-            if any(patterns.built_in(text[term.start : term.end], "")):
+            if any(patterns.built_in(part := text[term.start : term.end], "")) or (
+                unknown and unspellable(part, self.source)
+            ):
                 yield term
 
     def _needs_model(self, text: str) -> bool:
