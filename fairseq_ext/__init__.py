@@ -19,12 +19,13 @@ from fairseq_ext.utils.version import __version__
 if TYPE_CHECKING:
     from fairseq_ext.config import build_model, register_options, register_preset
     from fairseq_ext.nn import register_connection, register_norm, register_positions, register_sublayer
-    from fairseq_ext.workflows.api import backtranslate, distill, prepare, run
+    from fairseq_ext.workflows.api import backtranslate, deepen, distill, prepare, run
 
 __all__ = [
     "__version__",
     "backtranslate",
     "build_model",
+    "deepen",
     "distill",
     "load",
     "prepare",

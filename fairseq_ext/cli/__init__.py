@@ -30,6 +30,7 @@ COMMANDS = {
     "score": ("score", "BLEU and chrF, or a paper's protocol"),
     "average": ("average", "average the last or best checkpoints"),
     "import": ("import_", "convert a checkpoint of fairseq, DLCL or DeLighT"),
+    "deepen": ("deepen", "add encoder layers to a trained model, keeping its logits"),
     "shortlist": ("shortlist", "store each source word's likely translations in a model"),
     "export": ("export", "write a model for ONNX Runtime or CTranslate2"),
     "serve": ("serve", "answer LibreTranslate's HTTP requests"),

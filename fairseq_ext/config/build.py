@@ -40,7 +40,7 @@ def _embedding(args: Namespace, table: Table, stack: StackConfig) -> Embedding:
     return Embedding(table, read(EmbeddingConfig, args, stack.side, max_positions=limit), stack)
 
 
-def _kept_layers(args: Namespace, side: str) -> list[int]:
+def kept_layers(args: Namespace, side: str) -> list[int]:
     listed = getattr(args, f"{side}_layers_to_keep")
     return (
         sorted({int(part) if part.strip().isdecimal() else -1 for part in listed.split(",")})
@@ -51,7 +51,7 @@ def _kept_layers(args: Namespace, side: str) -> list[int]:
 
 def _build_stack(args: Namespace, config: StackConfig) -> Stack:
     stack = Stack(config)
-    if kept := _kept_layers(args, config.side):
+    if kept := kept_layers(args, config.side):
         stack.keep_layers(kept)
     return stack
 
@@ -72,7 +72,7 @@ def _prune(weights: dict[str, Any], side: str, kept: list[int]) -> dict[str, Any
 def pruned_weights(model: Model, weights: dict[str, Any]) -> dict[str, Any]:
     """Drop from a checkpoint's weights the layers that --{side}-layers-to-keep leaves out."""
     for side in model.sides:
-        if kept := _kept_layers(model.args, side):
+        if kept := kept_layers(model.args, side):
             weights = _prune(weights, side, kept)
     return weights
 
@@ -123,7 +123,12 @@ def build_encoder_and_decoder(
         table = lookup_table(sizes[0], _table_dim(args, config))
     elif table.embedding_dim != _table_dim(args, config):
         raise UserError(_SHARING_NEEDS)
-    return encoder_kind(_embedding(args, table, config), _build_stack(args, config)), decoder
+    encoder = encoder_kind(_embedding(args, table, config), _build_stack(args, config))
+    if config.added.only_added:
+        added = set(encoder.stack.added_parameters())
+        for parameter in *encoder.parameters(), *decoder.parameters():
+            parameter.requires_grad = parameter in added
+    return encoder, decoder
 
 
 def masked_lm_parts(args: Namespace, size: int) -> tuple[BertConfig, Stack, int, str | None, int]:

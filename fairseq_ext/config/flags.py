@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from fairseq_ext.config.format import kind_of
 from fairseq_ext.nn import DelightConfig, DlclConfig, EmbeddingConfig, StackConfig
 from fairseq_ext.nn.bert import BertConfig
-from fairseq_ext.nn.config import VocabularyConfig
+from fairseq_ext.nn.config import AddedConfig, VocabularyConfig
 from fairseq_ext.nn.costs import Lengths
 from fairseq_ext.nn.models import ENCODER_ONLY, TWO_STACKS
 from fairseq_ext.nn.patterns import MAX_SUBLAYERS
@@ -116,7 +116,7 @@ class PrecisionConfig:
     )
 
 
-STACK_CONFIGS = LayoutConfig, StackConfig, DlclConfig, DelightConfig
+STACK_CONFIGS = LayoutConfig, StackConfig, DlclConfig, DelightConfig, AddedConfig
 _RUN_CONFIGS = AeiuScheduleConfig, AeiuConfig, ReportingConfig, PrecisionConfig
 _DECODER_CONFIGS = EmbeddingConfig, VocabularyConfig, AuthorsConfig, GrowthConfig  # A masked LM has none.
 _CONFIGS = *STACK_CONFIGS, *_DECODER_CONFIGS, *_RUN_CONFIGS

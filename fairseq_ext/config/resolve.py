@@ -14,6 +14,7 @@ from fairseq_ext.config.format import FORMAT, Kind, check_format
 from fairseq_ext.config.presets import Preset, sides_in, table_of
 from fairseq_ext.config.provenance import extensions_used, require_extensions
 from fairseq_ext.nn import DelightConfig, DlclConfig, StackConfig, patterns
+from fairseq_ext.nn.config import AddedConfig
 from fairseq_ext.nn.models import TWO_STACKS
 from fairseq_ext.nn.sublayers.supernet import pattern_letters
 from fairseq_ext.utils.errors import UserError
@@ -173,6 +174,7 @@ def stack_config(args: Namespace, side: str, **fixed: Any) -> StackConfig:
         causal=side == "decoder",
         dlcl=read(DlclConfig, args, side),
         delight=read(DelightConfig, args, side),
+        added=read(AddedConfig, args) if side == "encoder" else AddedConfig(),
         extensions=tuple(read(config, args, side) for config in extension_configs()),
         **fixed,
     )

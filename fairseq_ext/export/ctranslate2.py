@@ -18,6 +18,7 @@ from fairseq_ext.decoding.shortlist import Shortlist
 from fairseq_ext.decoding.torch_engine.engine import TorchEngine
 from fairseq_ext.nn import SUBLAYERS
 from fairseq_ext.nn.connections import DeepNorm, Residual
+from fairseq_ext.nn.connections.deepened import Deepened
 from fairseq_ext.nn.patterns import format_layers
 from fairseq_ext.nn.positions import Relative
 from fairseq_ext.nn.sublayers.supernet import OPEN
@@ -67,7 +68,9 @@ def require_ctranslate2() -> Any:
 def _obstacles(half: Any, side: str) -> Iterator[str]:
     config, layer = half.stack.config, _LAYERS[side]
     letters = "".join(config.layers)
-    if type(half.stack.connection) not in (Residual, DeepNorm):
+    if isinstance(half.stack.connection, Deepened):
+        yield "the mix that `deepen` added" if config.added.mix else "pre-norm layers on top of other ones"
+    elif type(half.stack.connection) not in (Residual, DeepNorm):
         yield f"the {config.connection} connection"
     if OPEN in letters:
         yield "a supernet's open positions"

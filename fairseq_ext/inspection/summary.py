@@ -163,7 +163,9 @@ def summarize(model: Any, lengths: Lengths, trained: bool = False) -> Summary:
         blocks = list(_blocks(getattr(model, side), stack, work, counted))
         stacks[side] = StackSummary(
             pattern=format_layers(config.layers),
-            connection=config.connection,
+            connection=f"{config.connection} + dlcl".removeprefix("residual + ")
+            if config.added.mix
+            else config.connection,
             normalize_before=config.normalize_before,
             width=config.embed_dim,
             parameters=sum(block.parameters for block in blocks),

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from fairseq_ext.nn.ops.activations import ACTIVATIONS
 from fairseq_ext.utils.defaults import POSITIONS
-from fairseq_ext.utils.options import POSITIVE, RATE, Part, Rule, between, one_of, option
+from fairseq_ext.utils.options import NATURAL, POSITIVE, RATE, Part, Rule, between, one_of, option
 
 T = TypeVar("T")
 _DEPTH: Rule = (lambda depth: 2 <= depth <= 256, "between 2 and 256")
@@ -40,6 +40,12 @@ _SINUSOIDS = Part(
 _BUCKETS = Part(
     "--{side}-positions bucketed",
     lambda flags, side: flags.get("position_type", flags[f"{side}_positions"]) == "bucketed",
+)
+_DEEPENED = Part(
+    "a translation model from `fairseq-ext deepen`",
+    lambda flags, side: (
+        _TRANSLATION.present(flags, side) and (flags["encoder_added_layers"] or flags["encoder_added_mix"])
+    ),
 )
 _OUR_NORM = Part("--norm-type ln or rms", lambda flags, _: flags["norm_type"] in ("ln", "rms"))
 _PLAIN_SCORES = Part("--no-qk-norm", lambda flags, _: not flags["qk_norm"])
@@ -98,6 +104,17 @@ class DelightConfig:
     dropout: float = _dropout(0.1, "dropout inside DExTra units", flag="delight_dropout", part=_DEXTRA)
     glt_shuffle: bool = option(True, "shuffle features between groups", part=_DEXTRA)
     define_iclr: bool = option(False, "use the DeFINE unit in place of DExTra", part=_DEXTRA)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AddedConfig:
+    """What `fairseq-ext deepen` added to a trained encoder."""
+
+    part = Part("an encoder", lambda _, side: side == "encoder")
+
+    layers: int = option(0, "top layers that `deepen` added", flag="encoder_added_layers", rule=NATURAL)
+    mix: bool = option(False, "the mix that `deepen --connection dlcl` added", flag="encoder_added_mix")
+    only_added: bool = option(False, "train only what `deepen` added", part=_DEEPENED, changes="training")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -206,6 +223,7 @@ class StackConfig:
 
     dlcl: DlclConfig = field(default_factory=DlclConfig)
     delight: DelightConfig = field(default_factory=DelightConfig)
+    added: AddedConfig = field(default_factory=AddedConfig)
     extensions: tuple[object, ...] = ()  # an instance of each class that `register_options` was given
 
     def options(self, kind: type[T]) -> T:

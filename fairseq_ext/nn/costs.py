@@ -16,6 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from fairseq_ext.nn.config import StackConfig
 from fairseq_ext.nn.connections import CONNECTIONS
 from fairseq_ext.nn.connections.base import BoundLayer
+from fairseq_ext.nn.connections.deepened import build_connection
 from fairseq_ext.nn.context import Context
 from fairseq_ext.nn.ops.norms import QkNorm
 from fairseq_ext.nn.positions import Positions
@@ -149,8 +150,9 @@ def stack_macs(stack: Stack, work: Workload) -> tuple[list[int], int]:
     ):  # Extensions' parts are built anew, to be run.
         costs = [[_sublayer_macs(each, config, work) for each in layer.children()] for layer in stack.layers]
         if config.connection not in CONNECTIONS.providers:  # Ours only form weighted sums, which are free.
-            return [stack.connection.calls * sum(layer) for layer in costs], 0
-        run = partial(_run_connection, CONNECTIONS[config.connection](config).eval(), costs)
+            calls = [stack.connection.calls] * (len(costs) - config.added.layers) + [1] * config.added.layers
+            return [count * sum(layer) for count, layer in zip(calls, costs, strict=True)], 0
+        run = partial(_run_connection, build_connection(config).eval(), costs)
         return run(torch.zeros(1, 1, config.embed_dim)), _measured(run, config.embed_dim, work)
 
 

@@ -13,6 +13,8 @@ from fairseq_ext.utils.errors import UserError
 def check_growth(config: StackConfig, step: int) -> None:
     """Refuse a stack that cannot be grown by adding `step` layers at a time."""
     side, layers, block = config.side, config.layers, config.dlcl.history_block_size
+    if config.added.layers or config.added.mix:
+        raise UserError("a deepened model cannot grow; drop --grow-by, and deepen it again")
     if not CONNECTIONS[config.connection].growable:
         able = " or ".join(name for name, kind in CONNECTIONS.items() if kind.growable)
         raise UserError(f"a stack cannot grow under {config.connection}; use --{side}-connection {able}")

@@ -13,8 +13,8 @@ from torch.utils.checkpoint import checkpoint
 
 from fairseq_ext.nn.cache import Cache
 from fairseq_ext.nn.config import StackConfig
-from fairseq_ext.nn.connections import CONNECTIONS
 from fairseq_ext.nn.connections.base import BoundLayer
+from fairseq_ext.nn.connections.deepened import before_deepening, build_connection
 from fairseq_ext.nn.context import Context, padding_bias
 from fairseq_ext.nn.ops.norms import build_norm
 from fairseq_ext.nn.positions import BucketBias, positions_of
@@ -58,7 +58,7 @@ def _compiled(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _check(config: StackConfig) -> None:
-    for part in config, config.dlcl, config.delight, *config.extensions:
+    for part in config, config.dlcl, config.delight, config.added, *config.extensions:
         check_options(part, config.side)
     positions_of(config)
     letters = set("".join(config.layers))
@@ -66,6 +66,8 @@ def _check(config: StackConfig) -> None:
         raise UserError(
             f"the {config.side}'s layers must be made of the letters {', '.join(pattern_letters())}"
         )
+    if config.added.layers >= len(config.layers):
+        raise UserError(f"--encoder-added-layers must be below the {len(config.layers)} layers; lower it")
     if config.memory_dim is not None and "x" not in letters:
         raise UserError("--decoder-pattern has no x, so it would never read the source; add one")
 
@@ -79,16 +81,20 @@ class Stack(nn.Module):
         self.config = config
         self.layerdrop_seed: int | None = None  # If set, it alone decides which layers are skipped.
         self.memory_rows: list[int] | None = None  # the entries of `memory` that pruning left in use
-        self.connection = CONNECTIONS.choose(config.connection, f"--{config.side}-connection")(config)
+        self.connection = build_connection(config)
+        own = before_deepening(config)
+        configs = [own] * len(own.layers) + [
+            dataclasses.replace(own, normalize_before=True)
+        ] * config.added.layers
         ordinals: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
         self.layers = nn.ModuleList(
             Layer(
-                Choice(config, next(ordinals[letter]), self.connection)
+                Choice(each, next(ordinals[letter]), self.connection)
                 if letter == OPEN
-                else Sublayer(letter, config, next(ordinals[letter]), self.connection)
+                else Sublayer(letter, each, next(ordinals[letter]), self.connection)
                 for letter in letters
             )
-            for letters in config.layers
+            for letters, each in zip(config.layers, configs, strict=True)
         )
         self.position_bias = BucketBias(config) if config.positions == "bucketed" else None
         self.norm = build_norm(config) if config.normalize_before and config.final_norm else nn.Identity()
@@ -173,5 +179,17 @@ class Stack(nn.Module):
             raise UserError(f"{flag} takes layer numbers from 0 to {len(self.layers) - 1}")
         readers = [index for index, letters in enumerate(self.config.layers) if "x" in letters]
         self.memory_rows = [readers.index(index) for index in indices if index in readers]
+        own = len(self.layers) - self.config.added.layers
+        added = dataclasses.replace(self.config.added, layers=sum(index >= own for index in indices))
+        self.connection.keep_layers(indices)
         self.layers = nn.ModuleList(self.layers[index] for index in indices)
-        self.config = dataclasses.replace(self.config, layers=tuple(self.config.layers[i] for i in indices))
+        layers = tuple(self.config.layers[index] for index in indices)
+        self.config = dataclasses.replace(self.config, layers=layers, added=added)
+
+    def added_parameters(self) -> list[nn.Parameter]:
+        """List the parameters that `fairseq-ext deepen` added."""
+        layers = self.layers[len(self.layers) - self.config.added.layers :]
+        return [
+            *layers.parameters(),
+            *(self.connection.get_submodule("mix").parameters() if self.config.added.mix else ()),
+        ]

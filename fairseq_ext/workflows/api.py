@@ -8,6 +8,8 @@ from typing import Any
 from fairseq_ext.api import Location, paths_of
 from fairseq_ext.utils.defaults import Decoding
 from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.files import refuse_existing
+from fairseq_ext.utils.options import check_rule, one_of
 from fairseq_ext.workflows.run.request import Request, request_of
 
 _SIDES = "source_lang", "target_lang"
@@ -68,6 +70,17 @@ def distill(
     request = request_of(data, out, **options)
     distillation.run(paths_of(teachers), request, teacher_beam)
     return _results(request)
+
+
+def deepen(model: Location, *, encoder_layers: int, output: Location, connection: str | None = None) -> Path:
+    """`fairseq-ext deepen`. Returns the file that it wrote."""
+    refuse_existing(output := Path(output))
+    check_rule("connection", one_of(["dlcl"]), connection)
+    from fairseq_ext.checkpoints import deepen as deepening
+    from fairseq_ext.checkpoints import store
+
+    deepening.deepen(store.load(Path(model)), encoder_layers, mix=bool(connection)).save(output, new=True)
+    return output
 
 
 def backtranslate(

@@ -1,6 +1,6 @@
 """The base class of a connection, which decides what each layer reads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -83,6 +83,9 @@ class Connection(nn.Module):
 
     def inherit(self, other: "Connection") -> None:
         """Copy what `other`, of the same kind but another depth, has learned for the layers that both have."""
+
+    def keep_layers(self, indices: Sequence[int]) -> None:
+        """Adapt to a stack that is pruned to these layers."""
 
     def mixing_weights(self) -> Tensor | None:
         """Return [rows, L + 1, n]: the weight of each of y_0 ... y_L in each mixture, for `inspect`."""

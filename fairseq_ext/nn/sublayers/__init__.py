@@ -95,7 +95,8 @@ def _delight_attention(config: StackConfig, ordinal: int) -> Branch:
             f"{prefix}-min-depth {delight.min_depth} is above {prefix}-max-depth {delight.max_depth}"
         )
     blocks = "".join(config.layers).count("d")
-    depth, width_mult = block_scale(ordinal, blocks, delight.min_depth, delight.max_depth, delight.width_mult)
+    block = min(ordinal, blocks - 1)  # An added layer has the size of the top one.
+    depth, width_mult = block_scale(block, blocks, delight.min_depth, delight.max_depth, delight.width_mult)
     unit = DExTra(
         dim,
         dim // 2,
