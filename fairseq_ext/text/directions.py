@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from fairseq_ext.text.languages import best_match, language_tag, same_language
+from fairseq_ext.text.languages import best_match, language_tag, macrolanguage
 from fairseq_ext.text.subwords.codec import Codec
 from fairseq_ext.utils.errors import UserError, shortened
 
@@ -98,8 +98,13 @@ def _code_among(wanted: str, offered: Sequence[str], flag: str, refusal: str) ->
     best = best_match(wanted, offered)
     if best and [*map(language_tag, offered)].count(language_tag(best)) == 1:
         return best
-    if related := [code for code in offered if same_language(code, wanted)]:
-        raise UserError(f"{flag} {wanted} is not precise enough for this model; give {' or '.join(related)}")
+    near = [code for code in offered if macrolanguage(code) == macrolanguage(wanted)]
+    if len(near) == 1 and wanted == macrolanguage(wanted):  # as `ps` is for pbt_Arab, and `ko` for kor_Hang
+        return near[0]
+    if near:
+        raise UserError(
+            f"{flag} {wanted} is none of the model's codes; give {flag} {' or '.join(near)} if you mean that"
+        )
     raise UserError(f"{refusal} {wanted}; give {flag} one of {', '.join(offered)}")
 
 

@@ -46,8 +46,8 @@ def _parse(label: str) -> tuple[str, tuple[str, ...], bool]:
 def base_language(label: str) -> str:
     """Return the code that Moses and sacreBLEU expect: `zh-CN`, `zho_Hans`, `yue` and `Chinese` are all `zh`."""
     code, _, known = _parse(label)
-    macrolanguage = MACROLANGUAGES.get(code, "")
-    return macrolanguage if known and len(macrolanguage) == 2 < len(code) else code
+    wider = MACROLANGUAGES.get(code, "")
+    return wider if known and len(wider) == 2 < len(code) else code
 
 
 def language_tag(label: str) -> str:
@@ -71,6 +71,11 @@ def language_name(label: str) -> str:
 
 def same_language(a: str, b: str) -> bool:
     return base_language(a) == base_language(b)
+
+
+def macrolanguage(label: str) -> str:
+    """Return the widest code of a language: `no` for nb and nno_Latn, `de` for deu_Latn."""
+    return MACROLANGUAGES.get(code := base_language(label), code)
 
 
 def is_major_language(label: str) -> bool:

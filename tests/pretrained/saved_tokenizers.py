@@ -8,7 +8,17 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from fairseq_ext.corpus.synthetic import sentence_pairs
 
 FAMILIES = "t5", "marian", "marian-tags", "marian-separate", "m2m_100", "nllb"
-NLLB_CODES = ["arb_Arab", "deu_Latn", "eng_Latn", "fra_Latn", "nno_Latn", "nob_Latn", "zho_Hans", "zho_Hant"]
+NLLB_CODES = [
+    "arb_Arab",
+    "deu_Latn",
+    "eng_Latn",
+    "fra_Latn",
+    "kor_Hang",
+    "nno_Latn",
+    "nob_Latn",
+    "zho_Hans",
+    "zho_Hant",
+]
 T5_TASKS = {
     f"translation_en_to_{code}": {
         "prefix": f"translate English to {name}: ",

@@ -42,6 +42,13 @@ def read_json(path: Path, required: bool = False) -> dict[str, Any]:
     raise UserError(f"{path} is not a JSON object; download or save the model again")
 
 
+def _rows(path: Path) -> dict[str, int]:
+    rows = read_json(path, required=True)
+    if not rows or not all(isinstance(row, int) and row >= 0 for row in rows.values()):
+        raise UserError(f"{path} is damaged; download or save the model again")
+    return rows
+
+
 def _pieces(model: bytes) -> list[str]:
     processor = SentencePieceProcessor(model_proto=model)
     return processor.id_to_piece(list(range(processor.get_piece_size())))
@@ -133,7 +140,7 @@ def nllb(folder: Path, settings: dict[str, Any]) -> tuple[Side, Side]:
 
 
 def m2m_100(folder: Path, settings: dict[str, Any]) -> tuple[Side, Side]:
-    rows = read_json(folder / "vocab.json", required=True)
+    rows = _rows(folder / "vocab.json")
     codes = _M2M_LANGUAGES[settings.get("language_codes", "m2m100")].split()
     tags = {f"__{code}__": row for row, code in enumerate(codes, len(rows))}
     tags |= _added(folder, settings, {}, rows | tags)
@@ -145,7 +152,7 @@ def marian(folder: Path, settings: dict[str, Any]) -> tuple[Side, Side]:
     sides = []
     for side in "source", "target":
         own = side == "target" and settings.get("separate_vocabs")
-        rows = read_json(folder / ("target_vocab.json" if own else "vocab.json"), required=True)
+        rows = _rows(folder / ("target_vocab.json" if own else "vocab.json"))
         added = {} if own else _added(folder, settings, {}, rows)
         tags = [symbol for symbol in rows if symbol.startswith(">>") and symbol.endswith("<<")]
         sides.append(Side(load_sentencepiece(folder / f"{side}.spm")[1], rows | added, [*tags, *added]))
