@@ -66,6 +66,9 @@ class Record:
     dictionaries: list[Fingerprint] = field(default_factory=list)
     multi_sentence_share: float = 0.0  # The share of training lines with several sentences.
     length_ratio: float = Decoding.max_len_a  # The default of --max-len-a.
+    origin: dict[str, str] | None = (
+        None  # The `name` and `licence` of the pretrained model that it comes from.
+    )
     shortlist: dict[str, Tensor] | None = None
     reorderings: list[dict[str, Any]] = field(default_factory=list)  # AEIUOrder's events, oldest first.
     averaged: list[dict[str, Any]] = field(default_factory=list)  # The checkpoints that this is the mean of.
@@ -190,6 +193,15 @@ class Checkpoint:
         task = self.flags("task")
         named = [task[side] for side in ("source_lang", "target_lang") if task.get(side)]
         return [codec.language for codec in self.codecs] or named
+
+    @property
+    def attribution(self) -> str:
+        """A sentence that names the pretrained model behind these weights, and its licence. It may be empty."""
+        return (
+            "Derived from {name}, whose licence is {licence}".format_map(self.record.origin)
+            if self.record.origin
+            else ""
+        )
 
     def fingerprint(self) -> str:
         """A hash of the weights."""

@@ -29,7 +29,7 @@ COMMANDS = {
     "backtranslate": ("backtranslate", "turn text of one language into synthetic pairs"),
     "score": ("score", "BLEU and chrF, or a paper's protocol"),
     "average": ("average", "average the last or best checkpoints"),
-    "import": ("import_", "convert a checkpoint of fairseq, DLCL or DeLighT"),
+    "import": ("import_", "convert a Hugging Face model, or a checkpoint of fairseq, DLCL or DeLighT"),
     "deepen": ("deepen", "add encoder layers to a trained model, keeping its logits"),
     "shortlist": ("shortlist", "store each source word's likely translations in a model"),
     "export": ("export", "write a model for ONNX Runtime or CTranslate2"),
@@ -48,6 +48,7 @@ _REMEDIES = {
         "install fairseq-ext with its dependencies",
     ),
     **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "run `pip install onnxruntime onnxscript`"),
+    **dict.fromkeys(("huggingface_hub", "safetensors"), "run `pip install huggingface_hub safetensors`"),
     **dict.fromkeys(("starlette", "uvicorn"), "run `pip install starlette uvicorn python-multipart`"),
 }
 

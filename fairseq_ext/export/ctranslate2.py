@@ -21,10 +21,12 @@ from fairseq_ext.nn.connections import DeepNorm, Residual
 from fairseq_ext.nn.connections.deepened import Deepened
 from fairseq_ext.nn.patterns import format_layers
 from fairseq_ext.nn.positions import Relative
+from fairseq_ext.nn.sublayers.feed_forward import GatedFeedForward
 from fairseq_ext.nn.sublayers.supernet import OPEN
 from fairseq_ext.nn.vocabulary.embedding import FIRST_POSITION
 from fairseq_ext.text.subwords.codec import Codec
 from fairseq_ext.text.subwords.dictionary import EOS, FIRST_ID, PAD, SPECIALS
+from fairseq_ext.utils.defaults import BOS
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.files import whole_folder, write_json, write_text
 from fairseq_ext.utils.processes import usable_threads
@@ -80,7 +82,7 @@ def _obstacles(half: Any, side: str) -> Iterator[str]:
         yield f"the {side}'s sublayer order {format_layers(config.layers):.60} (it only repeats {layer})"
     if config.positions == "relative" and half.embed.adds_positions:
         yield "relative positions on top of absolute ones"
-    elif config.positions not in ("sinusoidal", "learned", "relative", "rotary"):
+    elif config.positions not in ("sinusoidal", "learned", "relative", "rotary", "bucketed"):
         yield f"{config.positions} positions"
     if config.qk_norm and "x" in letters and config.attention_heads > 1:
         yield "QK-norm in cross-attention of several heads"  # CTranslate2 normalises across heads.
@@ -126,11 +128,18 @@ class _Copier:
         if isinstance(norm, nn.LayerNorm):
             spec.beta = self.array(norm.bias, factor)
 
+    def linear(self, spec: Any, linear: Any, before: float = 1.0, after: float = 1.0) -> None:
+        """Copy a projection, with factors on its input and on its output."""
+        spec.weight = self.array(linear.weight, before * after)
+        if linear.bias is not None:
+            spec.bias = self.array(linear.bias, after)
+
     def attention(self, spec: Any, branch: Any) -> None:
-        """Copy relative positions and QK-norm.
+        """Copy the scale, relative positions and QK-norm.
 
         CTranslate2's QK-norm is an RMS norm: sqrt(c) times a unit vector. Boosting its input hides its epsilon.
         """
+        spec.queries_scale = branch.kernel.scale
         if isinstance(positions := getattr(branch, "positions", None), Relative):
             spec.relative_position_keys = self.array(positions.table)
             spec.relative_position_values = np.zeros_like(spec.relative_position_keys)
@@ -141,7 +150,8 @@ class _Copier:
             for linear in spec.linear[:-1]:  # Queries and keys come first.
                 rows = (2 if len(spec.linear) == 2 else 1) * branch.inner_dim
                 linear.weight[:rows] *= _QK_BOOST
-                linear.bias[:rows] *= _QK_BOOST
+                if linear.has_bias():
+                    linear.bias[:rows] *= _QK_BOOST
 
     def sublayer(self, layer_spec: Any, sublayer: Any, output_factor: float) -> None:
         place, names = _SUBLAYERS[sublayer.letter]
@@ -149,13 +159,16 @@ class _Copier:
         self.norm(spec.layer_norm, sublayer.norm, output_factor)
         targets = (spec.linear_0, spec.linear_1) if sublayer.letter == "f" else spec.linear
         for target, name in zip(targets, names, strict=True):
-            linear = getattr(sublayer.branch, name)
             after = sublayer.branch_scale if name == names[-1] else 1.0
             before = 1 / sublayer.residual_scale if name == names[0] else 1.0
-            target.weight = self.array(linear.weight, before * after)
-            target.bias = self.array(linear.bias, after)
+            self.linear(target, getattr(sublayer.branch, name), before, after)
         if sublayer.letter != "f":
             self.attention(spec, sublayer.branch)
+        elif isinstance(sublayer.branch, GatedFeedForward):  # CTranslate2 keeps the halves of fc1 apart.
+            gate, value = spec.linear_0, spec.linear_0_noact
+            gate.weight, value.weight = np.split(gate.weight, 2)
+            if gate.has_bias():
+                gate.bias, value.bias = np.split(gate.bias, 2)
 
     def embedding(self, spec: Any, embed: Any, factor: float) -> None:
         if embed.config.layernorm_embedding:
@@ -188,13 +201,19 @@ class _Copier:
             layernorm_embedding=half.embed.config.layernorm_embedding,
             rms_norm=config.norm_type == "rms",
             relative_position=config.positions == "relative",
-            rotary_dim=config.embed_dim // config.attention_heads if config.positions == "rotary" else None,
+            relative_attention_bias=config.positions == "bucketed",
+            rotary_dim=sublayers[0].branch.kernel.head_dim if config.positions == "rotary" else None,
+            head_dim=config.head_dim,
+            ffn_glu=config.gated_ffn,
             qk_norm=config.qk_norm,
         )
         factors = [sublayer.residual_scale for sublayer in sublayers] + [1.0]
         self.embedding(spec, half.embed, factors[0])
         for index, sublayer in enumerate(sublayers):
             self.sublayer(spec.layer[index // size], sublayer, factors[index + 1])
+        for layer in spec.layer if stack.position_bias is not None else ():
+            layer.self_attention.relative_attention_bias = self.array(stack.position_bias.table)
+            layer.self_attention.relative_attention_max_distance = np.int32(config.position_reach)
         if not isinstance(stack.norm, nn.Identity):
             self.norm(spec.layer_norm, stack.norm)
         return spec
@@ -208,15 +227,17 @@ def _save(
         copier.side(copier.specs.TransformerEncoderSpec, model.encoder),
         copier.side(copier.specs.TransformerDecoderSpec, model.decoder),
     )
-    spec.decoder.projection.weight = copier.array(model.decoder.output_projection.weight)
+    copier.linear(spec.decoder.projection, model.decoder.output_projection)
+    if (scale := model.decoder.embed.config.output_scale) != 1:
+        spec.decoder.scale_outputs = scale
     if left := [name for name, parameter in model.named_parameters() if id(parameter) not in copier.carried]:
         raise UserError(f"CTranslate2 has no place for the weights {left[0]}; use --format onnx")
     spec.register_source_vocabulary(vocabularies[0])
     spec.register_target_vocabulary(vocabularies[1])
     spec.config.add_source_eos = True
-    if tags:  # CTranslate2 can start each source with one symbol.
+    if len(tags) == 1:  # CTranslate2 can start each source with one symbol.
         (spec.config.bos_token,), spec.config.add_source_bos = tags, True
-    spec.config.decoder_start_token = SPECIALS[EOS]
+    spec.config.decoder_start_token = SPECIALS[BOS if model.decoder.embed.starts_from_bos else EOS]
     spec.config.layer_norm_epsilon = model.encoder.stack.layers[0][0].norm.eps
     spec.validate()
     spec.optimize(quantization)
@@ -234,6 +255,8 @@ def _largest_gap(
         rows = [chance.integers(FIRST_ID, len(symbols), length) for length in lengths]
         ids.append(padded([(*row, EOS) for row in rows], left=side == 0))
         words.append([[symbols[id_] for id_ in row] for row in rows])
+    if len(tags) > 1:
+        words[0] = [[*tags, *row] for row in words[0]]
     translator = require_ctranslate2().Translator(
         str(folder), compute_type=compute_type, intra_threads=usable_threads()
     )
@@ -265,7 +288,7 @@ def write_ctranslate2(
 
     `model` is in float32 on the CPU, and is put in evaluation mode. The symbols leave out the four special
     ones. Agreement is always required of the float32 conversion, so that rounding cannot hide a fault.
-    `tags` is a multilingual model's prefix of the source, which the folder adds by itself.
+    `tags` is the prefix of the source. The folder adds it by itself if it is one symbol.
     """
     check_exportable(model)
     vocabularies = _vocabulary(source_symbols, model.encoder), _vocabulary(target_symbols, model.decoder)
@@ -306,6 +329,9 @@ def write_text_processing(
             "model": write_subwords(folder, side, codec),
             **({"whole": codec.whole} if codec.whole else {}),
         }
+    if len(source.prefix) > 1:
+        steps["source"]["prefix"] = source.prefix
+        logger.info("start each source with %s", list(source.prefix))
     if target.prefix:
         steps["target"]["prefix"] = target.prefix
         logger.info("translate with target_prefix=[%s], and drop it from the output", list(target.prefix))

@@ -12,4 +12,7 @@ from fairseq_ext.nn.costs import Lengths
 def of_checkpoint(path: Path, lengths: Lengths) -> Summary:
     checkpoint = store.load(path)
     summary = summarize(restore_model(checkpoint), lengths, trained=True)
-    return dataclasses.replace(summary, updates=checkpoint.updates, reorderings=checkpoint.record.reorderings)
+    record = checkpoint.record
+    return dataclasses.replace(
+        summary, updates=checkpoint.updates, origin=record.origin, reorderings=record.reorderings
+    )

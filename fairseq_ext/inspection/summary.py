@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Block:
-    name: str  # embedding, layer N, connection, norm or output
+    name: str  # embedding, layer N, positions, connection, norm or output
     sublayers: str
     parameters: int  # a tied tensor counts in the first block that uses it
     macs: int
@@ -85,6 +85,7 @@ class Summary:
     target_length: int
     stacks: dict[str, StackSummary]
     updates: int | None = None  # of a checkpoint
+    origin: dict[str, str] | None = None  # the name and licence of the pretrained model that it comes from
     reorderings: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
     def layers(self) -> str:
@@ -116,8 +117,10 @@ def _blocks(owner: nn.Module, stack: Stack, work: Workload, counted: set[int]) -
     yield Block("embedding", "", parameters(*embed), sum(macs(part, work) for part in embed), 0)
     for number, (letters, layer) in enumerate(zip(stack.config.layers, stack.layers, strict=True), 1):
         yield Block(f"layer {number}", letters, parameters(layer), by_layer[number - 1], depth(layer))
-    for name, module, cost in ("connection", stack.connection, of_connection), ("norm", stack.norm, 0):
-        if (count := parameters(module)) or cost:
+    shared = {"positions": stack.position_bias, "connection": stack.connection, "norm": stack.norm}
+    for name, module in shared.items():
+        cost = of_connection if name == "connection" else 0
+        if (count := 0 if module is None else parameters(module)) or cost:
             yield Block(name, "", count, cost, 0)
     if head:
         yield Block("output", "", parameters(*head), sum(macs(part, work) for part in head), 0)

@@ -57,6 +57,8 @@ def _sections(summary: Summary) -> Iterator[str]:
     ]
     if summary.updates is not None:
         facts += [("updates", f"{summary.updates:,}"), ("reorderings", str(len(summary.reorderings)))]
+    if summary.origin:
+        facts += [("derived from", summary.origin["name"]), ("licence", summary.origin["licence"])]
     yield tabulate(facts, tablefmt="plain", disable_numparse=True)
     for side, stack in summary.stacks.items():
         yield f"{side}: {stack.describe()}\n{_costs(stack)}"

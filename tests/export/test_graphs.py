@@ -35,6 +35,11 @@ def small(flags="", *sizes):
         "--encoder-positions relative --decoder-positions relative --no-token-positional-embeddings",
         f"{POST_NORM} --encoder-positions rotary --norm-type rms --layernorm-embedding",
         "--share-all-embeddings",
+        "--no-bias --encoder-positions rotary --qk-norm --decoder-attention-heads 1 --encoder-head-dim 6",
+        "--encoder-positions bucketed --decoder-positions bucketed --position-buckets 8 --position-reach 12 --no-bias "
+        "--norm-type rms --norm-eps 1e-2 --attention-scale 1 --gated-ffn --output-scale 0.5 --start-symbol bos "
+        "--encoder-head-dim 6 --decoder-head-dim 10 --decoder-attention-heads 3",
+        f"{DEEPNORM} --sinusoids marian --output-bias --output-scale 2 --gated-ffn --activation-fn swish",
         "--encoder-learned-pos --decoder-learned-pos --layernorm-embedding",
         "--no-token-positional-embeddings --no-scale-embedding",
         "--no-encoder-final-norm --no-decoder-final-norm",

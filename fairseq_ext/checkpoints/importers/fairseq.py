@@ -89,7 +89,10 @@ def _rename(theirs: Weights, translation: bool) -> Weights:
 def _fuse_projections(weights: Weights) -> None:
     """Fuse q, k and v into one matrix for self-attention, and k and v for cross-attention."""
     for name in [name for name in weights if ".q_proj." in name]:
-        q, k, v = (weights.pop(name.replace(".q_proj.", f".{part}_proj.")) for part in "qkv")
+        parts = [name.replace(".q_proj.", f".{part}_proj.") for part in "qkv"]
+        if not all(part in weights for part in parts):  # Loading will name what is missing.
+            continue
+        q, k, v = map(weights.pop, parts)
         crosses = ".1.branch." in name
         fused = {"q": q, "kv": torch.cat([k, v])} if crosses else {"qkv": torch.cat([q, k, v])}
         weights |= {name.replace(".q_proj.", f".{part}."): tensor for part, tensor in fused.items()}
@@ -97,6 +100,13 @@ def _fuse_projections(weights: Weights) -> None:
         qkv = weights.pop(name)
         weights[name.replace(".qkv.", ".q.")] = qkv[: len(qkv) // 3].clone()
         weights[name.replace(".qkv.", ".kv.")] = qkv[len(qkv) // 3 :].clone()
+
+
+def our_names(theirs: Weights) -> Weights:
+    """Rename the weights of fairseq's layers, and fuse their projections."""
+    weights = _rename(theirs, translation=any(name.startswith("encoder.") for name in theirs))
+    _fuse_projections(weights)
+    return weights
 
 
 def _upgrade_simple_dlcl(weights: Weights) -> Weights:
@@ -147,8 +157,7 @@ def convert(options: dict[str, Any], theirs: Weights) -> Converted:
             )
 
     translation = any(name.startswith("encoder.") for name in theirs)
-    weights = _rename(theirs, translation)
-    _fuse_projections(weights)
+    weights = our_names(theirs)
     if source.startswith("simple_dlcl"):
         weights = _upgrade_simple_dlcl(weights)
     flags = _flags(options, family, weights, ("encoder", "decoder") if translation else ("decoder",))
