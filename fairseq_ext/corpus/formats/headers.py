@@ -23,12 +23,14 @@ _ROLES = (
 # These words may also stand beside a language, as in `text_en` or `German translation`.
 ROLE_WORDS = {"segment", *_ROLES[0], *_ROLES[1]}
 _LANGUAGE_FIELDS = [re.compile(rf"\s*({'|'.join(role)})[-_ ]?lang(uage)?\s*", re.I) for role in _ROLES]
+DOCUMENT_FIELD = re.compile(r'[\s"]*(doc(ument)?|file)[-_ ]?(id|name)?[\s"]*', re.I)
 
 
 class Header(NamedTuple):
     columns: tuple[int, ...]  # of the source and the target
     by_language: bool = False  # False if they are named by role, as `source` and `target`
     language_fields: tuple[int, ...] = ()  # the columns, such as `src_lang`, that give each row's languages
+    document: int | None = None  # the column, such as `doc_id`, that names each row's document
 
     @property
     def states_languages(self) -> bool:
@@ -46,6 +48,7 @@ def read_header(names: Sequence[str], languages: Languages, place: str) -> Heade
     """Find the columns by the names of both languages, or else by their roles."""
     labels = list(map(label_of, names))
     found = [matching(labels, *pair) for pair in (languages, languages[::-1])]
+    document = next((n for n, name in enumerate(names) if DOCUMENT_FIELD.fullmatch(name)), None)
     if all(found):
         for language, columns in zip(languages, found, strict=True):
             if len({labels[column] for column in columns}) > 1:
@@ -53,12 +56,14 @@ def read_header(names: Sequence[str], languages: Languages, place: str) -> Heade
                     f"{place}: {' and '.join(names[column] for column in columns)} could each be {language}; "
                     f"give one of them as the language, or rename the right one to {language}"
                 )
-        return Header((found[0][0], found[1][0]), by_language=True)
+        return Header((found[0][0], found[1][0]), by_language=True, document=document)
     found = [[labels.index(word) for word in role if word in labels] for role in _ROLES]
     if not all(found):
         return None
     fields = [[n for n, name in enumerate(names) if field.fullmatch(name)] for field in _LANGUAGE_FIELDS]
-    return Header((found[0][0], found[1][0]), False, (fields[0][0], fields[1][0]) if all(fields) else ())
+    return Header(
+        (found[0][0], found[1][0]), False, (fields[0][0], fields[1][0]) if all(fields) else (), document
+    )
 
 
 @lru_cache(maxsize=64)

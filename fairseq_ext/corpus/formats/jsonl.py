@@ -7,8 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from fairseq_ext.corpus.formats import Languages, Row
-from fairseq_ext.corpus.formats.headers import in_order, read_header, unless_swapped
+from fairseq_ext.corpus.formats import Languages, Row, in_document
+from fairseq_ext.corpus.formats.headers import DOCUMENT_FIELD, in_order, read_header, unless_swapped
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.text import one_line, read_lines
 
@@ -37,7 +37,8 @@ def _pairs(path: Path, languages: Languages) -> Iterator[Row]:
         if (header := header_of(keys)) and all(record[keys[n]] is not None for n in header.columns):
             pairs += 1
             pair = tuple(_text(record, keys[n], path, number) for n in header.columns)
-            yield in_order(pair, [record[keys[n]] for n in header.language_fields], languages, path, number)
+            pair = in_order(pair, [record[keys[n]] for n in header.language_fields], languages, path, number)
+            yield in_document(pair, None if header.document is None else record[keys[header.document]])
         else:
             left_out += 1
             first = first or f"line {number} has the keys {', '.join(map(repr, keys))[:200]}"
@@ -60,7 +61,9 @@ def _record(line: str, path: Path, number: int) -> dict[str, Any]:
         raise UserError(
             f"{path}, line {number}: not a whole JSON object; write one object a line, with no array around them"
         )
-    return record["translation"] if isinstance(record.get("translation"), dict) else record
+    if isinstance(inner := record.get("translation"), dict):
+        return {key: value for key, value in record.items() if DOCUMENT_FIELD.fullmatch(key)} | inner
+    return record
 
 
 def _text(record: dict[str, Any], key: str, path: Path, number: int) -> str:

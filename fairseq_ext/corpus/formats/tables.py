@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import mode
 from typing import Any
 
-from fairseq_ext.corpus.formats import Languages, Row
+from fairseq_ext.corpus.formats import Languages, Row, document_of, in_document
 from fairseq_ext.corpus.formats.headers import (
     HEAD_ROWS,
     ROLE_WORDS,
@@ -48,8 +48,8 @@ def read_tsv(path: Path, languages: Languages, given: Sequence[str] | None) -> I
         text_of = cell_reader(islice(tsv_lines(path), skip, None), header.columns)
         width = len(head[skip - 1][1]) if skip else mode(len(cells) for _, cells in reversed(head))
         body = _whole_cells(path, chain(head[max(skip - 1, 0) :], lines), width)
-        for source, target in _pairs(path, body, bool(skip), header, languages, _TSV_FIX):
-            yield text_of(source), text_of(target)
+        for row in _pairs(path, body, bool(skip), header, languages, _TSV_FIX):
+            yield in_document((text_of(row[0]), text_of(row[1])), document_of(row))
 
 
 def read_csv(path: Path, languages: Languages, given: Sequence[str] | None) -> Iterator[Row]:
@@ -58,8 +58,8 @@ def read_csv(path: Path, languages: Languages, given: Sequence[str] | None) -> I
     if head := list(islice(lines, HEAD_ROWS)):
         skip, header = _layout(path, head, languages, given)
         body = chain(head[max(skip - 1, 0) :], lines)
-        for source, target in _pairs(path, body, bool(skip), header, languages, _CSV_FIX):
-            yield one_line(source), one_line(target)
+        for row in _pairs(path, body, bool(skip), header, languages, _CSV_FIX):
+            yield in_document((one_line(row[0]), one_line(row[1])), document_of(row))
 
 
 def tsv_lines(path: Path) -> Iterator[Line]:
@@ -167,7 +167,7 @@ def _pairs(
     path: Path, lines: Iterator[Line], has_header: bool, header: Header, languages: Languages, fix: str
 ) -> Iterator[Row]:
     """Yield the chosen cells of each row. No row may be wider than the first, which may be the header."""
-    (source, target), _, fields = header
+    (source, target), _, fields, document = header
     needed, (first_number, first) = max(source, target, *fields) + 1, next(lines)
     for number, cells in chain([(first_number, first)], lines):
         if has_header and cells == first:  # Files that were joined end to end repeat their header.
@@ -178,7 +178,8 @@ def _pairs(
             raise UserError(
                 f"{path}, line {number}: {len(cells)} columns, but line {first_number} has {len(first)}; {fix}"
             )
-        yield in_order((cells[source], cells[target]), [cells[n] for n in fields], languages, path, number)
+        pair = in_order((cells[source], cells[target]), [cells[n] for n in fields], languages, path, number)
+        yield pair if document is None or document >= len(cells) else in_document(pair, cells[document])
 
 
 def _layout(

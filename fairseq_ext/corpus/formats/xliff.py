@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lxml import etree
 
-from fairseq_ext.corpus.formats import Languages, Row
+from fairseq_ext.corpus.formats import Languages, Row, in_document
 from fairseq_ext.corpus.formats.headers import in_order
 from fairseq_ext.corpus.formats.inline_codes import text_without_codes
 from fairseq_ext.text.languages import same_language
@@ -23,7 +23,9 @@ def unit_pairs(unit: etree._Element, languages: Languages, path: Path) -> Iterat
         stated[1] = languages[0] if same_language(stated[0], languages[1]) else languages[1]
     for segment in _segments(unit):
         pair = tuple("" if side is None else text_without_codes(side) for side in segment)
-        yield in_order(pair, stated, languages, path, unit.sourceline)
+        yield in_document(
+            in_order(pair, stated, languages, path, unit.sourceline), _inherited(unit, "original")
+        )
 
 
 def _segments(unit: etree._Element) -> list[tuple[etree._Element | None, etree._Element | None]]:

@@ -1,13 +1,14 @@
 """Well-formed XML that holds both sides: TMX, XLIFF, and the test sets of WMT since 2021."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 from lxml import etree
 
-from fairseq_ext.corpus.formats import Languages, Row
+from fairseq_ext.corpus.formats import Languages, Row, in_document
 from fairseq_ext.corpus.formats.inline_codes import text_without_codes
 from fairseq_ext.corpus.formats.xliff import UNITS, unit_pairs
 from fairseq_ext.text.languages import matching
@@ -17,6 +18,8 @@ from fairseq_ext.utils.text import one_line, reading
 log = logging.getLogger(__name__)
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+# The types of property in which TMX writers name a document, such as x-document, file and Txt::Doc. No.
+_DOCUMENT_PROPERTY = re.compile(r"(.*[-_:])?(doc(ument)?|file)[-_. ]*(id|name|no\.?)?", re.I)
 
 Element: TypeAlias = etree._Element
 
@@ -36,7 +39,8 @@ def read_xml(path: Path, languages: Languages) -> Iterator[Row]:
                 variants = element.findall("{*}tuv")
                 seen.update(map(_language, variants))
                 sides = [_in_language(variants, *pair, path) for pair in (languages, languages[::-1])]
-                rows = [tuple(" ".join(_segments(side[0]).values()) if side else "" for side in sides)]
+                pair = tuple(" ".join(_segments(side[0]).values()) if side else "" for side in sides)
+                rows = [in_document(pair, _unit_document(element))]
             case _:
                 rows = unit_pairs(element, languages, path)
         for row in rows:
@@ -84,6 +88,12 @@ def _language(element: Element) -> str:
     return (element.get(_XML_LANG) or element.get("lang") or "").lower().replace("-", "_")
 
 
+def _unit_document(unit: Element) -> str:
+    """Name a TMX unit's document by a property, or else by an id such as `report:17`."""
+    named = (each.text for each in unit.iter("{*}prop") if _DOCUMENT_PROPERTY.fullmatch(each.get("type", "")))
+    return next(named, None) or unit.get("tuid", "").rpartition(":")[0]
+
+
 def _in_language(elements: Sequence[Element], code: str, other: str, path: Path) -> list[Element]:
     found = [elements[n] for n in matching(list(map(_language, elements)), code, other)]
     if len(tags := sorted(set(map(_language, found)))) > 1:
@@ -116,7 +126,9 @@ def _wmt_rows(documents: list[Document], path: Path) -> Iterator[Row]:
     translators = [name for name in everyone if all(name in references for _, references in documents)]
     if translators and (partial := [name for name in everyone if name not in translators]):
         log.info(f"{path}: left out reference {', '.join(partial)}, which covers only some documents")
-    for source, references in documents:
+    for number, (source, references) in enumerate(documents):
         chosen = [references[name] for name in translators or [min(references)]]
         for id_, text in source.items():
-            yield text, *(reference.get(id_, "") for reference in chosen)
+            yield in_document(
+                (text, *(reference.get(id_, "") for reference in chosen)), f"{path.name} {number}"
+            )

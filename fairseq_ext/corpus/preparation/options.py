@@ -51,6 +51,11 @@ class PrepareOptions:
     valid: Location | Sequence[Location] | None = None
     valid_every: int | None = option(None, "instead of --valid, hold out every Nth pair", rule=between(2))
     test: Sequence[Location] = option((), "sets for test, test1, ...", metavar="P")
+    hold_out: int | None = option(
+        None,
+        "without --valid, the pairs to hold out for validation and for test (default: a tenth, at most 1,000)",
+        rule=between(0, 100_000),
+    )
     tsv_columns: Sequence[str] | None = option(None, "each column's language, without a header", metavar="L")
 
     tokenizer: str = option("none", f"{', '.join(TOKENIZERS)}; jieba for Chinese", rule=one_of(TOKENIZERS))
@@ -86,6 +91,13 @@ class PrepareOptions:
     @property
     def valid_sets(self) -> Sequence[Location]:
         return [self.valid] if isinstance(self.valid, str | os.PathLike) else self.valid or []
+
+    @property
+    def held_out_splits(self) -> list[str]:
+        """The splits that --hold-out takes from the training sets."""
+        if self.valid or self.hold_out == 0 or not self.train:
+            return []
+        return ["test"] * (not self.test) if self.valid_every else ["test", "valid"]
 
     @property
     def language_tags(self) -> list[str]:
@@ -172,11 +184,14 @@ class PrepareOptions:
             )
         if self.like and not (self.train or self.valid or self.test):
             raise UserError("give at least one of --train, --valid and --test")
-        if not (self.like or (self.train and self.test)):
-            raise UserError("give at least one set each to --train and --test")
+        if self.hold_out and not self.held_out_splits:
+            raise UserError("--hold-out takes the missing sets from --train; drop it, or --valid and --test")
+        if not (self.like or (self.train and (self.test or self.held_out_splits))):
+            raise UserError("give at least one set each to --train and --test, or --train alone to split it")
         if self.valid_every and not self.train:
             raise UserError("--valid-every holds out training pairs; give --train")
-        if bool(self.valid) + bool(self.valid_every) not in ((0, 1) if self.like else (1,)):
+        validations = bool(self.valid) + bool(self.valid_every) + ("valid" in self.held_out_splits)
+        if validations not in ((0, 1) if self.like else (1,)):
             raise UserError("give either --valid, or --valid-every to hold out training pairs")
         if self.tsv_columns and any(list(self.tsv_columns).count(code) != 1 for code in self.languages):
             raise UserError(f"--tsv-columns must name {self.source_lang} and {self.target_lang} once each")

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from fairseq_ext.corpus.formats import document_of, in_document
 from fairseq_ext.corpus.formats.headers import HEAD_ROWS
 from fairseq_ext.corpus.formats.locating import locate
 from fairseq_ext.corpus.formats.sets import ParallelSet, open_set
@@ -43,7 +44,9 @@ def open_for(options: PrepareOptions, location: Location) -> ParallelSet:
     if not (as_given and _named_pair(location, options.pairs) == options.languages[::-1]):
         return open_set(location, options.languages, options.tsv_columns)
     found = open_set(location, options.languages[::-1], options.tsv_columns)
-    return replace(found, rows=lambda: ((row[1], row[0]) for row in found.rows()))
+    return replace(
+        found, rows=lambda: (in_document((row[1], row[0]), document_of(row)) for row in found.rows())
+    )
 
 
 def _refuse_unlabelled(by_pair: Sequence[PrepareOptions]) -> None:

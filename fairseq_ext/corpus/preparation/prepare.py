@@ -1,8 +1,8 @@
 """`prepare`: raw parallel text to a fairseq data folder.
 
 The first pass cleans the training text into spools and the second encodes it, with the vocabulary learned in
-between. Only the validation and test sets are held in memory. With --valid-every, an earlier pass collects the
-validation pairs, so that the filters know them.
+between. Only the validation and test sets are held in memory. Earlier passes collect the pairs that are held
+out, so that the filters know them.
 """
 
 import logging
@@ -18,6 +18,7 @@ from fairseq_ext.corpus.formats import Row
 from fairseq_ext.corpus.formats.sets import ParallelSet
 from fairseq_ext.corpus.manifest import Language, Manifest
 from fairseq_ext.corpus.preparation.filters import FIXES, REASONS, Dropped, SeenLines, describe
+from fairseq_ext.corpus.preparation.holdout import hold_out
 from fairseq_ext.corpus.preparation.intake import training_text
 from fairseq_ext.corpus.preparation.options import PrepareOptions
 from fairseq_ext.corpus.preparation.pairs import open_for, options_by_pair
@@ -62,15 +63,32 @@ class _Corpus:
         opened = partial(open_for, options)
         self.valid_set = next(map(opened, options.valid_sets), None)
         self.test_sets, self.train_sets = list(map(opened, options.test)), list(map(opened, options.train))
+        self.tests = [_held_out(test_set, options) for test_set in self.test_sets]
+        held_valid = self._split_training()
         self.valid = (  # each row with its tag
             [("", row) for row in _held_out(self.valid_set, options)]
             if self.valid_set
-            else _every_nth(self.train_sets, options)
+            else held_valid or _every_nth(self.train_sets, options)
         )
-        self.tests = [_held_out(test_set, options) for test_set in self.test_sets]
         self.sets: list[TrainingSet] = []
         self.spools: list[Spool] = []
         self.splits: list[SplitWriter] = []
+
+    def _split_training(self) -> list[tuple[str, Row]]:
+        """Take the missing sets from the training sets. Add the test set, and return the validation rows."""
+        options, sets = self.options, self.train_sets
+        tags = [tag for _, tag in options.mixture]
+        held = hold_out(list(zip(sets, tags, strict=True)), options.held_out_splits, options.hold_out)
+        if rows := [(f"{tag} {row[0]}".lstrip(), row[1]) for tag, row in held.rows.get("test", ())]:
+            self.test_sets.append(
+                ParallelSet(f"held out of {' '.join(one.name for one in sets)}", rows.__iter__)
+            )
+            self.tests.append(list(rows))
+            self.train_sets = [
+                replace(one, rows=partial(lambda one: filter(held.leaves, one.rows()), one), size=None)
+                for one in sets
+            ]
+        return held.rows.get("valid", [])
 
     def _named(self, name: str) -> str:
         """Name a set in a message."""
@@ -116,7 +134,8 @@ class _Corpus:
                 why = describe(one.dropped) or "it is empty"
                 log.warning(f"warning: no pair of {self._named(one.name)} is left ({why})")
         if self.valid:
-            name = self.valid_set.name if self.valid_set else f"one in {options.valid_every} of train"
+            share = f"one in {options.valid_every}" if options.valid_every else "held out"
+            name = self.valid_set.name if self.valid_set else f"{share} of train"
             valid = begin("valid", name)
             valid.write_valid([row for _, row in self.valid], [tag for tag, _ in self.valid])
             _require_pairs(self._named("validation"), valid.kept, valid.dropped)
