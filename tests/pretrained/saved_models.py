@@ -21,11 +21,11 @@ PUBLISHED = {
 GATED = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}  # as in flan-t5-small
 
 
-def save_model(family, folder, **changes):
+def save_model(family, folder, pairs=None, **changes):
     """Save a model with noisy weights in `folder`, with its tokeniser and a model card. Returns the model."""
     from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
-    _, config = save_tokenizer(family, folder)
+    _, config = save_tokenizer(family, folder, pairs)
     config |= PUBLISHED[config["model_type"]] | changes
     if family == "marian-separate":
         # Both tables must reach the padding's id.

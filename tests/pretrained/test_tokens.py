@@ -31,7 +31,7 @@ def dirty(*more):
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     """By family or by published name: the folder, transformers' tokeniser and the configuration."""
-    from transformers import AutoTokenizer
+    AutoTokenizer = pytest.importorskip("transformers").AutoTokenizer
 
     found = {}
 
