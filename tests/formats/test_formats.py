@@ -18,6 +18,8 @@ from tests.helpers import fairseq
 V1 = Path(__file__).parent / "v1"
 V2 = Path(__file__).parent / "v2"  # Data folder 2, subword state 2 and ONNX folder 1.
 V3 = Path(__file__).parent / "v3"  # Data folder 3, checkpoint 2, subword state 3 and ONNX folder 2.
+V4 = Path(__file__).parent / "v4"  # The same formats, for imported models.
+EXPECTED_V4 = json.loads((V4 / "expected.json").read_text(encoding="utf-8"))
 EXPECTED_V3 = json.loads((V3 / "expected.json").read_text(encoding="utf-8"))
 EXPECTED_V2 = json.loads((V2 / "expected.json").read_text(encoding="utf-8"))
 EXPECTED = json.loads((V1 / "expected.json").read_text(encoding="utf-8"))
@@ -103,3 +105,21 @@ def test_a_multilingual_folder_and_its_model(name, target):
     best = [found[0] for found in fairseq_ext.load(V3 / name, target_lang=target).search(expected["sources"])]
     assert [each.text for each in best] == expected["texts"]
     assert [each.score for each in best] == pytest.approx(expected["scores"], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["t5.pt", "marian.pt", "nllb.pt", "onnx"])
+def test_an_imported_model_in_each_direction(name):
+    for target, expected in EXPECTED_V4[name].items():
+        best = [
+            found[0]
+            for found in fairseq_ext.load(V4 / name, target_lang=target).search(EXPECTED_V4["sources"])
+        ]
+        assert [each.text for each in best] == expected["texts"]
+        assert [each.score for each in best] == pytest.approx(expected["scores"], abs=1e-3)
+
+
+def test_the_data_folder_of_an_imported_model():
+    data, expected = DataFolder(V4 / "data"), EXPECTED_V4["data"]
+    assert data.fingerprint() == expected["fingerprint"]
+    assert [data.sources("train")[0], data.references("train")[0][0]] == expected["first"]
+    assert data.target_codec == fairseq_ext.load(V4 / "nllb.pt", data=V4 / "data").target
