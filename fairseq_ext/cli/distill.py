@@ -13,13 +13,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
     add = parser.add_argument
     add("teachers", nargs="+", type=Path, metavar="TEACHER", help="model.pt; several are an ensemble")
-    add("--data", type=Path, required=True, metavar="DATA", help="a folder with the teacher's vocabulary")
+    add(
+        "--data",
+        type=Path,
+        required=True,
+        metavar="DATA",
+        help="a folder with the teacher's vocabulary, or raw pairs",
+    )
     add(
         "--teacher-beam",
         type=positive_int,
         metavar="N",
         help=f"the teacher's beam size (default: {Decoding.beam}); --beam is the student's",
     )
+    about = "start the student as the first teacher, with N of its decoder's layers"
+    add("--keep-decoder-layers", type=positive_int, metavar="N", help=about)
 
 
 parse = split_train_flags

@@ -11,7 +11,7 @@ from fairseq_ext.workflows.run.request import Request, request_of
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
-    about = "a folder from `prepare`, `prepare-text` or fairseq-preprocess"
+    about = "a folder from `prepare`, `prepare-text` or fairseq-preprocess; with --from, also a file of pairs"
     parser.add_argument("data", type=Path, metavar="DATA", help=about)
 
 
@@ -40,6 +40,6 @@ parse = split_train_flags
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_ext.workflows.run import pipeline, plan
+    from fairseq_ext.workflows.run import pipeline
 
-    print(pipeline.run(plan.make_plan(request_of(**vars(args)))), end="")
+    print(pipeline.run(pipeline.plan_for(request_of(**vars(args)))), end="")

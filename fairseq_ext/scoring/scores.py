@@ -74,13 +74,16 @@ class Scores:
             "protocols": {name: measure.to_json("bleu") for name, measure in self.protocols.items()},
         }
 
-    def describe(self) -> str:
-        """Return one labelled line for each score."""
+    def by_label(self) -> dict[str, Measure]:
         rows = {"sacreBLEU": self.sacrebleu, "chrF": self.sacrebleu_chrf}
         rows |= {f"{name} BLEU": measure for name, measure in self.protocols.items()}
         if self.lowercase:
             rows = {f"{label} (uncased)": measure for label, measure in rows.items()}
-        width = max(map(len, rows))
+        return rows
+
+    def describe(self) -> str:
+        """Return one labelled line for each score."""
+        width = max(map(len, rows := self.by_label()))
         return "\n".join(f"{label:<{width}} {measure.describe()}" for label, measure in rows.items())
 
 

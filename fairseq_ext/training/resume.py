@@ -145,6 +145,9 @@ class ExactResumption(Resumption):
     def __init__(self, trainer: Any) -> None:
         super().__init__(trainer)
         self.loaded_weights = self._keeps_optimizer = False
+        self._inherited: dict[
+            str, Any
+        ] = {}  # An imported model's licence and decoding settings stay with it.
         self._saved_position: tuple[dict[str, Any], Layout] | None = None
 
     def _read_settings(self, trainer: Any) -> dict[str, Any]:
@@ -153,6 +156,7 @@ class ExactResumption(Resumption):
     def save(self, checkpoint: store.Checkpoint) -> None:
         trainer = self.trainer
         checkpoint.weights.update(precision.master_weights(trainer.get_model(), trainer.optimizer))
+        checkpoint.record = dataclasses.replace(checkpoint.record, **self._inherited)
         checkpoint.record.reorderings = trainer.reordering.events
         checkpoint.record.training = {
             "settings": self.settings,
@@ -167,6 +171,7 @@ class ExactResumption(Resumption):
 
     def prepare(self, checkpoint: store.Checkpoint, reset_optimizer: bool) -> str:
         self.loaded_weights = True
+        self._inherited = {"origin": checkpoint.record.origin, "generation": checkpoint.record.generation}
         self.trainer.growth.take_depth(checkpoint)
         self.trainer.reordering.events = list(checkpoint.record.reorderings)
         saved = None if reset_optimizer else checkpoint.record.training

@@ -50,9 +50,9 @@ def _results(request: Request) -> dict[str, Any]:
 
 def run(data: Location, *, out: Location, **options: Any) -> dict[str, Any]:
     """`fairseq-ext run`. `start` is --from, and `train_flags` what follows --. Returns what results.json holds."""
-    from fairseq_ext.workflows.run import pipeline, plan
+    from fairseq_ext.workflows.run import pipeline
 
-    pipeline.run(plan.make_plan(request := request_of(data, out, **options)))
+    pipeline.run(pipeline.plan_for(request := request_of(data, out, **options)))
     return _results(request)
 
 
@@ -62,13 +62,14 @@ def distill(
     data: Location,
     out: Location,
     teacher_beam: int = Decoding.beam,
+    keep_decoder_layers: int | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """`fairseq-ext distill`, with the keywords of `run`. Returns what results.json holds."""
     from fairseq_ext.workflows import distillation
 
     request = request_of(data, out, **options)
-    distillation.run(paths_of(teachers), request, teacher_beam)
+    distillation.run(paths_of(teachers), request, teacher_beam, keep_decoder_layers)
     return _results(request)
 
 

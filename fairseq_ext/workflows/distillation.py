@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from tabulate import tabulate
 
 from fairseq_ext.api import load
 from fairseq_ext.checkpoints import store
+from fairseq_ext.checkpoints.deepen import with_decoder_layers
 from fairseq_ext.checkpoints.vocabulary import require_folder
 from fairseq_ext.corpus.binary import Writer
 from fairseq_ext.corpus.folder import DataFolder
@@ -19,16 +21,19 @@ from fairseq_ext.scoring.splits import score_split
 from fairseq_ext.text.subwords.dictionary import FIRST_ID
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.files import whole_folder
+from fairseq_ext.utils.options import POSITIVE, check_rule
 from fairseq_ext.utils.text import read_lines
 from fairseq_ext.workflows import bulk
 from fairseq_ext.workflows.folder import OutputFolder
 from fairseq_ext.workflows.run import pipeline
-from fairseq_ext.workflows.run.plan import Plan, make_plan
+from fairseq_ext.workflows.run.corpus import with_data_folder
+from fairseq_ext.workflows.run.plan import Plan, early_flags, make_plan
 from fairseq_ext.workflows.run.request import Request
 from fairseq_ext.workflows.run.scoring import source_lines
 
 logger = logging.getLogger(__name__)
 TEACHER, DATA = "teacher", "distilled-data"  # in --out
+START = "student-start.pt"  # in TEACHER
 _WARM_UP_LINES = 8
 
 
@@ -101,8 +106,24 @@ def table(results: dict[str, Any]) -> str:
     return tabulate(rows, ["", "beam", "BLEU", "chrF", "parameters", "lines/s"], floatfmt=".2f", intfmt=",")
 
 
-def run(teachers: Sequence[Path], request: Request, beam: int) -> None:
-    """Fill `request.out` as `run` does, and add the key `distillation` to its results."""
+def run(teachers: Sequence[Path], request: Request, beam: int, kept_layers: int | None = None) -> None:
+    """Fill `request.out` as `run` does, and add the key `distillation` to its results.
+
+    With `kept_layers`, the student starts as the first teacher with that many of its decoder's layers.
+    """
+    if kept_layers is None:
+        _distil(teachers, request, beam)
+        return
+    check_rule("keep_decoder_layers", POSITIVE, kept_layers)
+    if request.start or request.arch:
+        raise UserError("--keep-decoder-layers starts from the teacher; drop it, or --from and --arch")
+    with tempfile.TemporaryDirectory() as scratch:  # Nothing is written in --out before the plan is checked.
+        with_decoder_layers(store.load(teachers[0]), kept_layers).save(start := Path(scratch, START))
+        _distil(teachers, replace(request, start=start, student=True), beam)
+
+
+def _distil(teachers: Sequence[Path], request: Request, beam: int) -> None:
+    request = with_data_folder(request, early_flags(request), like=teachers[0])
     if (plan := make_plan(request)).languages is None:  # Any mistake shows before the long decoding.
         raise UserError(f"{request.data} is not parallel text; make it with `fairseq-ext prepare`")
     if plan.pairs:
@@ -144,4 +165,9 @@ def run(teachers: Sequence[Path], request: Request, beam: int) -> None:
         taught = {"models": [str(request.model)], **_measure([student], request.search, plan)}
         return {"distillation": {"teacher": teacher, "student": taught}}
 
+    if (
+        request.start and request.student and not request.dry_run
+    ):  # The recorded command names a file that stays.
+        store.load(request.start).save(folder.path / START)
+        request = replace(request, start=folder.path / START)
     pipeline.run(make_plan(replace(request, data=distilled), plan.recipe), compare)

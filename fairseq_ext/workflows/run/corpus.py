@@ -1,19 +1,25 @@
 """The parallel data of a run: one direction of its folder, or the several of a multilingual model."""
 
+import contextlib
+import filecmp
 import logging
+import tempfile
 from argparse import Namespace
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairseq_ext.checkpoints import store
 from fairseq_ext.corpus.folder import DataFolder, multilingual_pairs
+from fairseq_ext.corpus.manifest import FILE_NAME
 from fairseq_ext.scoring import PROTOCOLS, tokenizer_for
 from fairseq_ext.text.directions import Pair, parse_pairs
 from fairseq_ext.text.languages import base_language
 from fairseq_ext.utils.errors import UserError
+from fairseq_ext.workflows.api import prepare
 from fairseq_ext.workflows.run.request import Request
 
 logger = logging.getLogger(__name__)
+PREPARED = "data"  # in --out, for a run that was given raw text
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Corpus:
 def _check(request: Request, asked: Namespace, data: DataFolder) -> None:
     """Refuse now whatever decoding or scoring would refuse after training."""
     if not data.test_splits:
-        raise UserError(f"{request.data} has no test split to score; prepare it with --test")
+        raise UserError(f"{request.data} has no test split to score; prepare it with --test or --hold-out")
     for split in asked.train_subset, *asked.valid_subset.split(","), *data.test_splits:
         if not (data.pairs(split) and data.tokens(split)):
             raise UserError(f"the {split} split of {request.data} is empty; prepare it again")
@@ -74,6 +80,47 @@ def asked_pairs(data: Path, asked: Namespace) -> list[Pair]:
     if asked.lang_pairs:
         raise UserError("--lang-pairs contradicts -s and -t, which train a bilingual model; drop one")
     return []
+
+
+def with_data_folder(request: Request, asked: Namespace, like: Path | None) -> Request:
+    """Return the request with a data folder. Raw text is first prepared in --out, for the model `like`."""
+    if request.data.is_dir() or not (like or request.data.is_file()):
+        if request.test:
+            raise UserError(f"--test goes with raw text; give it to the `prepare` that makes {request.data}")
+        return request
+    if not like:
+        raise UserError(
+            f"{request.data} is a file; add --from to fine-tune on it, or run `fairseq-ext prepare`"
+        )
+    if request.dry_run:
+        raise UserError(f"--dry-run needs a data folder; make one with `fairseq-ext prepare --like {like}`")
+    languages = {
+        "source_lang": asked.source_lang,
+        "target_lang": asked.target_lang,
+        "pairs": asked.lang_pairs,
+    }
+    folder = request.out / PREPARED
+    request.out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=request.out) as scratch:
+        prepare(
+            out=(draft := Path(scratch, PREPARED)),
+            like=like,
+            train=request.data,
+            test=request.test,
+            **languages,
+        )
+        if not folder.exists():
+            with contextlib.suppress(OSError):  # Another rank may have been quicker.
+                draft.rename(folder)
+        manifest = folder / FILE_NAME
+        if draft.exists() and not (
+            manifest.is_file() and filecmp.cmp(manifest, draft / FILE_NAME, shallow=False)
+        ):
+            raise UserError(
+                f"{folder} holds other data than these files give; undo that or choose another --out"
+            )
+    logger.info("the data is in %s, where report.json counts what was kept and dropped", folder)
+    return replace(request, data=folder, test=())
 
 
 def open_corpus(request: Request, asked: Namespace) -> Corpus:

@@ -1,7 +1,7 @@
 """What `run --from` chooses for a model that is trained already: the budget, the optimiser and its rate."""
 
 import logging
-from argparse import Namespace
+import statistics
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -17,6 +17,12 @@ logger = logging.getLogger(__name__)
 EPOCHS, FEWEST_UPDATES, MOST_UPDATES = 8, 100, 20_000
 LEAST_DROPOUT = 0.1
 RATE_SHARE = 0.25  # of the preset's
+STUDENT_FACTOR = 2  # on the rate, for a student that has lost layers
+# Adam moves each weight by about the rate, and T5's matrices are several times as large as Marian's. So this rate
+# is a share of the weights' size. On a CPU, Muon's step would cost such a model more than a small batch does.
+PRETRAINED = Schedule(
+    lr=1.5e-3, warmup=200, updates=MOST_UPDATES, tokens_per_update=1024, beta2=0.98, scheduler="wind_down"
+)
 
 
 def choices(request: Request, corpus: int, batch_for: Callable[[float], int]) -> dict[str, Any]:
@@ -28,13 +34,26 @@ def choices(request: Request, corpus: int, batch_for: Callable[[float], int]) ->
     tokens = EPOCHS * corpus
     batch = request.tokens_per_update or batch_for(tokens)
     updates = min(max(round(tokens / batch / 10) * 10, FEWEST_UPDATES), MOST_UPDATES)
-    dropout = max(flags["dropout"], LEAST_DROPOUT)
+    dropout = 0.0 if request.student else max(flags["dropout"], LEAST_DROPOUT)
     message = "fine-tuning picked %d updates of %d tokens and dropout %g; your own flags replace these"
     logger.info(message, updates, batch, dropout)
     arch = request.arch or flags["arch"]
     return {"arch": arch, "dropout": dropout, "tokens_per_update": batch, "updates": updates}
 
 
-def schedule(preset: Schedule, args: Namespace) -> Schedule:
-    """The schedule for fine-tuning, given the preset's and the parsed flags of fairseq-train."""
-    return replace(preset, lr=round(preset.lr * RATE_SHARE, 6), scheduler="wind_down")
+def _weight_size(start: store.Checkpoint) -> float:
+    """The median of the root mean squares of the decoder's matrices. `deepen` leaves zeros in the encoder's."""
+    return statistics.median(
+        weight.float().square().mean().sqrt().item()
+        for name, weight in start.weights.items()
+        if name.startswith("decoder.stack.layers.") and weight.dim() == 2
+    )
+
+
+def schedule(request: Request, preset: Schedule) -> Schedule:
+    """The schedule for fine-tuning. A pretrained model has no preset of its own, so its weights give the rate."""
+    assert request.start
+    factor = STUDENT_FACTOR if request.student else 1
+    if (start := store.load(request.start)).record.origin:
+        return replace(PRETRAINED, lr=float(f"{PRETRAINED.lr * _weight_size(start) * factor:.1g}"))
+    return replace(preset, lr=round(preset.lr * RATE_SHARE * factor, 6), scheduler="wind_down")

@@ -118,7 +118,7 @@ def _schedule(request: Request, recipe: Recipe, args: Namespace) -> Schedule:
     else:
         schedule = (recipes.tiny if args.arch.endswith(("_tiny", "_toy")) else recipes.by_depth)(vars(args))
     if request.start:
-        schedule = fine_tuning.schedule(schedule, args)
+        schedule = fine_tuning.schedule(request, schedule)
     return replace(
         schedule,
         lr=recipe.lr or schedule.lr,

@@ -12,13 +12,20 @@ from typing import Any
 from fairseq_ext.utils.files import write_json
 from fairseq_ext.workflows.commands import train
 from fairseq_ext.workflows.folder import wait_for_leader
+from fairseq_ext.workflows.run.corpus import with_data_folder
 from fairseq_ext.workflows.run.curves import draw_curves
 from fairseq_ext.workflows.run.folder import RunFolder
-from fairseq_ext.workflows.run.plan import Plan
+from fairseq_ext.workflows.run.plan import Plan, early_flags, make_plan
+from fairseq_ext.workflows.run.request import Request
 from fairseq_ext.workflows.run.scoring import score_language_model, score_translation
 from fairseq_ext.workflows.run.weights import write_model
 
 logger = logging.getLogger(__name__)
+
+
+def plan_for(request: Request) -> Plan:
+    """Plan a run, after preparing its data if that is raw text."""
+    return make_plan(with_data_folder(request, early_flags(request), request.start))
 
 
 def checked_folder(plan: Plan) -> RunFolder:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fairseq_ext.api import Location
+from fairseq_ext.api import Location, paths_of
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.options import POSITIVE, check_options, one_of, option
 
@@ -21,6 +21,8 @@ class Request:
     data: Path
     out: Path
     start: Path | None = None  # --from
+    student: bool = False  # `start` is what `distill` kept of a teacher, and has much to learn again.
+    test: Sequence[str] = option((), "where DATA is a file, further test sets", metavar="P")
     arch: str | None = option(None, "the architecture (default: a size that suits the job)", metavar="A")
     reverse: bool = option(False, "translate from the folder's target language to its source")
     minutes: float | None = option(None, "train this long, winding the learning rate down", rule=POSITIVE)
@@ -83,5 +85,6 @@ def request_of(data: Location, out: Location, start: Location | None = None, **o
         if options.get("precision") not in (None, "auto", name):
             raise UserError(f"--{name} contradicts --precision {options['precision']}; drop one")
         options["precision"] = name
+    options["test"] = tuple(map(str, paths_of(options.get("test") or ())))
     options["train_flags"] = tuple(map(str, options.get("train_flags", ())))
     return Request(data=Path(data), out=Path(out), start=None if start is None else Path(start), **options)

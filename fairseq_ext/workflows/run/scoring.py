@@ -8,11 +8,13 @@ from typing import Any
 
 from fairseq import options
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from tabulate import tabulate
 
 from fairseq_ext.api import load_directions
 from fairseq_ext.corpus.folder import DataFolder
 from fairseq_ext.decoding.lines import LineTranslator
 from fairseq_ext.plugin.loading import dictionary_of, parse_flags
+from fairseq_ext.scoring.scores import Scores
 from fairseq_ext.scoring.splits import score_split
 from fairseq_ext.utils.files import write_text
 from fairseq_ext.workflows.folder import Draft
@@ -29,9 +31,25 @@ def source_lines(data: DataFolder, split: str) -> list[str]:
     return list(map(dictionary_of(data.source_codec.symbols).string, data.source_ids(split)))
 
 
+def _comparison(scored: dict[str, Scores]) -> str:
+    """One table of every score before and after fine-tuning, and below it the signatures."""
+    rows, signatures = [], {}
+    for name, scores in scored.items():
+        for number, (label, measure) in enumerate(scores.by_label().items()):
+            after, start = measure.score, measure.baseline
+            cells = (start.score, after, after - start.score, start.p_value) if start else (None, after)
+            rows.append(["" if number else name, label, *cells])
+            signatures[f"{label}: {measure.signature}\n"] = None
+    columns = ["test set", "", "before", "after", "difference", "p"]
+    table = tabulate(rows, columns, floatfmt=["", "", ".2f", ".2f", "+.2f", ".3f"])
+    return f"{table}\n\np is from a paired bootstrap over the lines.\n{''.join(signatures)}"
+
+
 def score_translation(plan: Plan, model: Path, draft: Draft) -> tuple[dict[str, Any], str]:
     """Translate the test sets as `translate` does, and return the scores for results.json and as text."""
-    request, text = plan.request, []
+    request = plan.request
+    latest: dict[str, list[str]] = {}  # Each set's translations, which are the baseline of the next model's.
+    scored: dict[str, Scores] = {}
 
     def score_tests(
         translator: LineTranslator, data: DataFolder, folder: Path, remark: str
@@ -44,8 +62,8 @@ def score_translation(plan: Plan, model: Path, draft: Draft) -> tuple[dict[str, 
             lines = [best.text for best, *_ in searched]
             cut = [number for number, (best, *_) in enumerate(searched, 1) if best.cut]
             write_text(draft(folder / f"{name}.hyp.{language}"), "".join(line + "\n" for line in lines))
-            scores = score_split(lines, data, split, request.protocols)
-            text.append(f"{name} ({data.split_names[split]}){remark}\n{scores.describe()}\n")
+            scores = score_split(lines, data, split, request.protocols, baseline=latest.get(name))
+            latest[name], scored[f"{name} ({data.split_names[split]})"] = lines, scores
             found[split] = scores.to_json() | {"cut_lines": cut}
         tests = {split: {"name": data.split_names[split], **scores} for split, scores in found.items()}
         return found[data.test_splits[0]] | {"tests": tests}
@@ -64,9 +82,11 @@ def score_translation(plan: Plan, model: Path, draft: Draft) -> tuple[dict[str, 
             }
         }
 
-    start = request.start
-    before = {BEFORE: score_model(start, request.out / BEFORE, ", before fine-tuning")} if start else {}
-    return score_model(model, request.out) | before, "".join(text)
+    if request.start and not request.student:
+        before = score_model(request.start, request.out / BEFORE, ", before fine-tuning")
+        return score_model(model, request.out) | {BEFORE: before}, _comparison(scored)
+    results = score_model(model, request.out)
+    return results, "".join(f"{name}\n{scores.describe()}\n" for name, scores in scored.items())
 
 
 @contextlib.contextmanager

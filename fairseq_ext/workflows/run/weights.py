@@ -1,8 +1,13 @@
-"""Choosing the weights of model.pt: the average of the last checkpoints, or the best one if that beats it."""
+"""Choosing the weights of model.pt: the average of the last checkpoints, or the best one if that beats it.
+
+In fine-tuning, the model that training began with must be beaten too.
+"""
 
 import contextlib
 import logging
 import math
+import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -105,14 +110,65 @@ def _require_whole_method(plan: Plan, last: store.Checkpoint) -> None:
             )
 
 
+def _validation_bleu(plan: Plan, ours: Path, theirs: Path) -> tuple[float, float]:
+    first, second = (validate(plan, each, bleu=True).get("bleu", 0.0) for each in (ours, theirs))
+    return first, second
+
+
 def _wins_close_call(plan: Plan, path: Path, loss: float, best: average.Saved) -> bool:
     """Whether the average in `path`, whose loss is only a little above the best, has the higher validation BLEU."""
     is_close = not best.maximize and best.score is not None and loss < (1 + CLOSE_SHARE) * best.score
     if not (is_close and plan.languages and not plan.pairs and best.updates >= FEWEST_JUDGED):
         return False
-    ours, theirs = (validate(plan, each, bleu=True).get("bleu", 0.0) for each in (path, best.path))
+    ours, theirs = _validation_bleu(plan, path, best.path)
     logger.info("validation BLEU: %.2f, and %.2f for the best checkpoint", ours, theirs)
     return ours > theirs
+
+
+def _holds(ours: float, theirs: float, maximize: bool) -> bool:
+    """Whether a score is at least as good as another. NaN is not."""
+    return ours >= theirs if maximize else ours <= theirs
+
+
+def _save_start(plan: Plan, trained: Path, path: Path) -> bool:
+    """Save the weights of --from as the run's model would be saved, unless the run changed the depth."""
+    assert plan.request.start
+    start, model = store.load(plan.request.start), store.load(trained)
+    if start.weights.keys() != model.weights.keys():
+        return False
+    model.state |= {"model": start.weights, "optimizer_history": start.state["optimizer_history"]}
+    kept = "length_ratio", "multi_sentence_share", "reorderings", "averaged"
+    model.record = replace(model.record, **{name: getattr(start.record, name) for name in kept})
+    model.save(path)
+    return True
+
+
+def _against_start(
+    plan: Plan, path: Path, stats: dict[str, float], metric: str, maximize: bool
+) -> tuple[dict[str, float], dict[str, Any]]:
+    """Put the model of --from in `path` if it validates better than the one there, whose statistics are `stats`.
+
+    Returns the statistics of the model that `path` then holds, and what results.json says of the start.
+    """
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        if not _save_start(plan, path, start := Path(folder, path.name)):
+            return stats, {}
+        theirs = validate(plan, start, metric == "bleu")
+        judge, scores = metric, (stats[metric], theirs[metric])
+        holds = _holds(*scores, maximize)
+        # A model that was trained without label smoothing gains on the smoothed loss merely by hedging.
+        if holds and metric == "loss" and stats["nll_loss"] > theirs["nll_loss"] and not plan.pairs:
+            judge, scores = "BLEU", _validation_bleu(plan, path, start)
+            holds = _holds(*scores, maximize=True)
+        logger.info("validation %s: %g, and %g before fine-tuning", judge, *scores)
+        if not holds:
+            start.replace(path)
+            logger.warning(
+                "warning: fine-tuning made the validation %s worse, so model.pt keeps the weights of %s; "
+                "try a lower --lr than %g, or more data",
+                *(judge, plan.request.start, plan.recipe.lr),
+            )
+    return stats if holds else theirs, {"validation": theirs[metric], "kept": not holds}
 
 
 def write_model(plan: Plan, path: Path) -> dict[str, Any]:
@@ -126,13 +182,15 @@ def write_model(plan: Plan, path: Path) -> dict[str, Any]:
     chosen = found[-1:] if plan.ema and not named else choose_checkpoints(request, found)
     _save_average(plan, chosen, plan.ema, path)
     stats, validation = validate(plan, path, metric == "bleu"), None
-    if best and (score := best[0].score) is not None:
-        if plan.ema or chosen != best:
-            logger.info("validation %s: %s, and %s for the best checkpoint", metric, stats[metric], score)
-            holds = stats[metric] >= score if best[0].maximize else stats[metric] <= score
-            if not (holds or named or _wins_close_call(plan, path, stats[metric], best[0])):
-                _save_average(plan, chosen := best, False, path)
-                stats = validate(plan, path, metric == "bleu")
+    score, maximize = best[0].score if best else None, found[-1].maximize
+    if score is not None and (plan.ema or chosen != best):
+        logger.info("validation %s: %s, and %s for the best checkpoint", metric, stats[metric], score)
+        holds = _holds(stats[metric], score, maximize)
+        if not (holds or named or _wins_close_call(plan, path, stats[metric], best[0])):
+            _save_average(plan, chosen := best, False, path)
+            stats = validate(plan, path, metric == "bleu")
+    stats, start = _against_start(plan, path, stats, metric, maximize) if request.start else (stats, {})
+    if score is not None:
         validation = {
             "metric": metric,
             "model": stats[metric],
@@ -151,6 +209,7 @@ def write_model(plan: Plan, path: Path) -> dict[str, Any]:
     return {
         "arch": plan.recipe.arch,
         "updates": last.updates,
-        "averaged_updates": [saved.updates for saved in chosen],
+        "averaged_updates": [] if start.get("kept") else [saved.updates for saved in chosen],
         "validation": validation,
+        **({"start": start} if start else {}),
     }
