@@ -66,9 +66,7 @@ class Record:
     dictionaries: list[Fingerprint] = field(default_factory=list)
     multi_sentence_share: float = 0.0  # The share of training lines with several sentences.
     length_ratio: float = Decoding.max_len_a  # The default of --max-len-a.
-    origin: dict[str, str] | None = (
-        None  # The `name` and `licence` of the pretrained model that it comes from.
-    )
+    origin: dict[str, str] | None = None  # The `name` and `licence` of the imported model behind it.
     shortlist: dict[str, Tensor] | None = None
     reorderings: list[dict[str, Any]] = field(default_factory=list)  # AEIUOrder's events, oldest first.
     averaged: list[dict[str, Any]] = field(default_factory=list)  # The checkpoints that this is the mean of.
@@ -197,11 +195,8 @@ class Checkpoint:
     @property
     def attribution(self) -> str:
         """A sentence that names the pretrained model behind these weights, and its licence. It may be empty."""
-        return (
-            "Derived from {name}, whose licence is {licence}".format_map(self.record.origin)
-            if self.record.origin
-            else ""
-        )
+        origin = self.record.origin
+        return f"Derived from {origin['name']}, whose licence is {origin['licence']}" if origin else ""
 
     def fingerprint(self) -> str:
         """A hash of the weights."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fairseq_ext.cli.arguments import add_direction, add_user_dir
 from fairseq_ext.utils.errors import UserError
-from fairseq_ext.utils.files import refuse_existing, whole_folder
+from fairseq_ext.utils.files import refuse_existing, whole_folder, write_text
 
 QUANTIZATIONS = {"onnx": ("int8", "int8-output"), "ctranslate2": ("int8", "float16", "bfloat16")}
 
@@ -61,4 +61,6 @@ def run(args: argparse.Namespace) -> None:
             ctranslate2.write_text_processing(source, target, draft, generation)
             if shortlist:
                 ctranslate2.write_vmap(shortlist, source.symbols, target.symbols, draft)
+        if checkpoint.attribution:
+            write_text(draft / "NOTICE.txt", f"{checkpoint.attribution}\n")
     print(f"Wrote {args.output}; its log-probabilities are within {gap:.1e} of the model's on a test batch")

@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
 
     from fairseq_ext.checkpoints import store
     from fairseq_ext.checkpoints.loading import require_ours
-    from fairseq_ext.checkpoints.vocabulary import data_folder, translation_pairs
+    from fairseq_ext.checkpoints.vocabulary import data_folder, translation_codecs, translation_pairs
     from fairseq_ext.corpus.lexicon import likely_words
     from fairseq_ext.decoding.shortlist import Shortlist
 
@@ -47,9 +47,16 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"--best is {args.best}, but must be at most {MOST_WORDS}")
     require_ours(checkpoint := store.load(args.model))
     translation_pairs(checkpoint, args.data)  # Only a translation model can have a shortlist.
-    shortlist = Shortlist(
-        *likely_words(data_folder(checkpoint, args.data), "train", args.best, args.frequent)
-    )
+    data = data_folder(checkpoint, args.data)
+    if checkpoint.prompts:  # An imported model may have many directions, and the words suit only the data's.
+        pair = {"source_lang": data.source_lang, "target_lang": data.target_lang}
+        if not args.output:
+            raise UserError(
+                f"with a shortlist, {args.model} would translate only {'-'.join(pair.values())}; give --output"
+            )
+        checkpoint.codecs, checkpoint.record.prompts = list(translation_codecs(checkpoint, args.data)), None
+        checkpoint.state["cfg"]["task"].update(pair)
+    shortlist = Shortlist(*likely_words(data, "train", args.best, args.frequent))
     checkpoint.record.shortlist = {name: torch.from_numpy(each) for name, each in shortlist._asdict().items()}
     checkpoint.save(args.output or args.model, new=bool(args.output))
     print(f"Wrote a shortlist into {args.output or args.model}; decode with --shortlist")

@@ -76,7 +76,7 @@ class Repository:
         """Return the folder, with those of these files that the model has."""
         return self._download(files) if self.revision else self.folder
 
-    def licence(self) -> str:
+    def _licence(self) -> str:
         """Read the licence from the head of the model card."""
         card = self.fetch(["README.md"]) / "README.md"
         try:
@@ -87,6 +87,12 @@ class Repository:
             ) from None
         stated = facts.get("license_name") or facts.get("license") or "not stated"
         return ", ".join(map(str, stated)) if isinstance(stated, list) else str(stated)
+
+    def origin(self) -> dict[str, str]:
+        """Return the model's name and licence, and its revision on the hub. A folder's path is left out."""
+        if not self.revision:
+            return {"name": self.folder.resolve().name, "licence": self._licence()}
+        return {"name": self.name, "licence": self._licence(), "revision": self.revision}
 
     def _weight_files(self) -> list[str]:
         for name in _WEIGHTS:

@@ -88,9 +88,6 @@ def read_pretrained(name: str, source: str | None, target: str | None, prefix: s
     family = FAMILIES[settings["model_type"]]
     flags = family.flags(settings)
     text = read_text(repository.fetch(FILES), repository.config, source, target, name, prefix)
-    origin = {"name": name if repository.revision else repository.folder.resolve().name}
-    origin |= {"licence": repository.licence()} | (
-        {"revision": repository.revision} if repository.revision else {}
-    )
+    origin = repository.origin()
     weights = family.convert(_with_tables(repository.weights(), name), flags)
     return Pretrained(flags | _in_our_order(weights, text, name), weights, text, origin)
