@@ -22,7 +22,7 @@ from tabulate import tabulate
 import fairseq_ext
 from fairseq_ext.decoding.pieces import batches
 from fairseq_ext.decoding.search import padded
-from fairseq_ext.ordering.aeiuorder import METRICS, AeiuConfig, AeiuOrder
+from fairseq_ext.ordering.aeiuorder import METRICS, AeiuConfig, AeiuOrder, Event
 from fairseq_ext.ordering.matrices import Matrix, sites
 from fairseq_ext.ordering.spectral import SpectralMetrics
 from fairseq_ext.ordering.units import Unit
@@ -54,7 +54,7 @@ class Bench:
     def _measure(self, matrix: Matrix) -> SpectralMetrics:
         return matrix.measure(self.trained, mp_fit=True, randomize=True)[0]
 
-    def reorder(self, config: AeiuConfig) -> None:
+    def reorder(self, config: AeiuConfig) -> Event:
         def score(unit: Unit, _: object) -> float:
             values = (getattr(self.measured(matrix), config.metric) for matrix in unit.matrices)
             return METRICS[config.metric] * statistics.fmean(values)
@@ -62,7 +62,8 @@ class Bench:
         order: Any = AeiuOrder(self.model.stacks(), config)
         order._score = score
         self.model.load_state_dict(self.trained)
-        order.apply(order.plan(self.trained, 0), [self.model.state_dict()])
+        order.apply(event := order.plan(self.trained, 0), [self.model.state_dict()])
+        return event
 
     def loss(self) -> float:
         scores = [
@@ -100,12 +101,15 @@ def print_orders(bench: Bench, granularity: str, decoder: str, randoms: int) -> 
     for group, orders in groups.items():
         losses = {}
         for name, order in orders.items():
-            bench.reorder(order)
+            layers = bench.reorder(order)["stacks"]["encoder"]["permutations"].get("layer")
             losses[name] = bench.loss()
+            print(
+                f"  {group} {name}: {losses[name]:.2f}",
+                *(["with the encoder's layers", *layers] if layers else ()),
+            )
         bench.reorder(orders[best := min(losses, key=losses.__getitem__)])
-        print(f"{group}: {', '.join(f'{name} {loss:.2f}' for name, loss in losses.items())}")
         print(
-            f"  median loss {statistics.median(losses.values()):.2f}; BLEU of {best} {bench.bleu():.1f}",
+            f"{group}: median loss {statistics.median(losses.values()):.2f}; BLEU of {best} {bench.bleu():.1f}",
             flush=True,
         )
 
