@@ -9,6 +9,7 @@ import torch
 from fairseq_ext.checkpoints import store
 from fairseq_ext.checkpoints.loading import restore_model
 from fairseq_ext.nn import Cache
+from fairseq_ext.utils.defaults import POSITIONS
 from fairseq_ext.workflows.import_checkpoint import import_pretrained
 from tests.helpers import EOS, PAD, sentences
 from tests.pretrained.saved_models import GATED, PUBLISHED, save_model
@@ -117,6 +118,7 @@ def test_every_form_of_the_weights_is_read(form, marian, transformers, tmp_path)
     flags = import_pretrained(str(folder)).model_flags
     assert flags["share_all_embeddings"]
     assert flags["encoder_learned_pos"] == (form == "float16")
+    assert flags["max_source_positions"] == (POSITIONS if form == "float16" else 512)
 
 
 class Payload:

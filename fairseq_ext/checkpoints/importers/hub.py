@@ -66,10 +66,12 @@ class Repository:
             raise UserError(
                 f"{self.name} is neither a folder nor a name such as google-t5/t5-small; check its spelling"
             ) from None
-        except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError):
+        except Exception as error:  # The hub's refusals and its connection's failures share no base class.
+            if isinstance(error, OSError) and error.errno:  # The disk is full, or the cache is read-only.
+                raise
             raise UserError(
-                f"{self.name} is no folder, and the Hugging Face hub did not send it; check the name and the "
-                "connection, and for a private or gated model run `hf auth login`"
+                f"{self.name} is no folder, and the Hugging Face hub did not send it ({type(error).__name__}); "
+                "check the name and the connection, and for a private or gated model run `hf auth login`"
             ) from None
 
     def fetch(self, files: Sequence[str]) -> Path:

@@ -12,12 +12,8 @@ from fairseq_ext.checkpoints.store import Weights
 from fairseq_ext.utils.errors import UserError
 
 FAMILIES = {"marian": marian, "m2m_100": m2m100, "t5": t5}  # by `model_type`
-_FORBIDDEN = (
-    -100.0
-)  # The bias of a symbol that must not be written. A lower one would swell the smoothed loss.
-_SOURCE, _TARGET, _OUTPUT = (
-    f"{name}.weight" for name in ("encoder.embed_tokens", "decoder.embed_tokens", "lm_head")
-)
+_FORBIDDEN = -100.0  # The bias of a banned symbol. A lower one would swell the smoothed loss.
+_SOURCE, _TARGET, _OUTPUT = "encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight"
 
 
 class Pretrained(NamedTuple):
@@ -42,12 +38,12 @@ def _require_supported(settings: Settings) -> None:
         raise settings.lacking("a reader of quantised weights")
     for name in settings.get("architectures", ()):
         if not name.endswith(("ForConditionalGeneration", "MTModel", "WithLMHeadModel")):
-            raise settings.lacking(f"{name}, which does not generate translations")
+            raise settings.lacking(f"the architecture {name}")
 
 
 def _with_tables(theirs: Weights, name: str) -> Weights:
     """Give the source's table, the target's and the output matrix a name each. Files hold a tied tensor once."""
-    weights = {name.removeprefix("model."): tensor.float() for name, tensor in theirs.items()}
+    weights = {key.removeprefix("model."): tensor.float() for key, tensor in theirs.items()}
     names = "shared.weight", _TARGET, _SOURCE, _OUTPUT
     if (shared := next((weights[each] for each in names if each in weights), None)) is None:
         raise UserError(f"the weights of {name} have no embedding table; save or download the model again")

@@ -1,13 +1,13 @@
 """Marian's models, such as OPUS-MT: a post-norm Transformer with its own sinusoids and an output bias."""
 
 import torch
-from torch.nn import functional as F
 
 from fairseq_ext.checkpoints.importers.fairseq import our_names
-from fairseq_ext.checkpoints.importers.settings import Flags, Settings, bart_flags, on_both_sides
+from fairseq_ext.checkpoints.importers.settings import LIMITS, Flags, Settings, bart_flags, on_both_sides
 from fairseq_ext.checkpoints.store import Weights
 from fairseq_ext.nn.models import TWO_STACKS
 from fairseq_ext.nn.vocabulary.embedding import FIRST_POSITION, sinusoids
+from fairseq_ext.utils.defaults import POSITIONS
 
 
 def flags(settings: Settings) -> Flags:
@@ -15,14 +15,19 @@ def flags(settings: Settings) -> Flags:
 
 
 def convert(theirs: Weights, flags: Flags) -> Weights:
-    """Rename the weights. Stored positions that are not Marian's sinusoids are kept, and `flags` then says so."""
+    """Rename the weights. Stored sinusoids that float16 has rounded become learned positions, in `flags` too."""
     weights = our_names(theirs)
     bias = weights.pop("final_logits_bias", torch.zeros(len(weights["decoder.output_projection.weight"])))
     weights["decoder.output_projection.bias"] = bias.flatten()
-    for side in TWO_STACKS:
+    for side, limit in zip(TWO_STACKS, LIMITS, strict=True):
         name = f"{side}.embed.positions.weight"
-        if (stored := weights.pop(name, None)) is not None:
-            usual = sinusoids(FIRST_POSITION + len(stored), stored.size(1), "marian")[FIRST_POSITION:]
-            if not torch.allclose(stored, usual, atol=1e-6):
-                weights[name], flags[f"{side}_learned_pos"] = F.pad(stored, (0, 0, FIRST_POSITION, 0)), True
+        if (stored := weights.pop(name, None)) is None:
+            continue
+        # Fine-tuning builds a table for fairseq's usual limit, so sinusoids fill the rows up to that.
+        table = sinusoids(FIRST_POSITION + max(len(stored), POSITIONS), stored.size(1), "marian")
+        rows = table[FIRST_POSITION : FIRST_POSITION + len(stored)]
+        if not torch.allclose(stored, rows, atol=1e-6):
+            rows.copy_(stored)
+            weights[name] = table
+            flags |= {f"{side}_learned_pos": True, limit: len(table) - FIRST_POSITION}
     return weights

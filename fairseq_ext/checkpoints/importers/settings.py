@@ -6,6 +6,8 @@ from fairseq_ext.nn.models import TWO_STACKS
 from fairseq_ext.utils.errors import UserError
 
 Flags = dict[str, Any]
+DROPOUTS = "dropout", "attention_dropout", "activation_dropout"
+LIMITS = "max_source_positions", "max_target_positions"
 _ACTIVATIONS = {
     **{name: name for name in ("relu", "gelu", "swish", "tanh", "sigmoid", "linear")},
     **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_accurate"), "gelu_accurate"),
@@ -38,18 +40,14 @@ def on_both_sides(**flags: Any) -> Flags:
 
 def bart_flags(settings: Settings) -> Flags:
     """Read the sizes of a family that names them as BART does."""
-    names = {"layers": "layers", "ffn_embed_dim": "ffn_dim", "attention_heads": "attention_heads"}
-    return {
-        **{
-            f"{side}_{ours}": settings[f"{side}_{theirs}"]
-            for side in TWO_STACKS
-            for ours, theirs in names.items()
-        },
-        **on_both_sides(embed_dim=settings["d_model"]),
-        **{name: settings.get(name, 0.0) for name in ("dropout", "attention_dropout", "activation_dropout")},
-        **dict.fromkeys(
-            ("max_source_positions", "max_target_positions"), settings["max_position_embeddings"]
-        ),
+    flags = on_both_sides(embed_dim=settings["d_model"])
+    for side in TWO_STACKS:
+        flags[f"{side}_layers"] = settings[f"{side}_layers"]
+        flags[f"{side}_ffn_embed_dim"] = settings[f"{side}_ffn_dim"]
+        flags[f"{side}_attention_heads"] = settings[f"{side}_attention_heads"]
+    return flags | {
+        **{name: settings.get(name, 0.0) for name in DROPOUTS},
+        **dict.fromkeys(LIMITS, settings["max_position_embeddings"]),
         "activation_fn": settings.activation(settings["activation_function"]),
         "scale_embedding": settings["scale_embedding"],
     }

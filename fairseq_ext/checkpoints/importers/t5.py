@@ -5,7 +5,7 @@ import re
 import torch
 
 from fairseq_ext.checkpoints.importers.fairseq import our_names
-from fairseq_ext.checkpoints.importers.settings import Flags, Settings, on_both_sides
+from fairseq_ext.checkpoints.importers.settings import DROPOUTS, LIMITS, Flags, Settings, on_both_sides
 from fairseq_ext.checkpoints.store import Weights
 
 # Early files hold this table, which the model never reads.
@@ -35,10 +35,8 @@ def flags(settings: Settings) -> Flags:
             positions="bucketed",
             normalize_before=True,
         ),
-        **dict.fromkeys(
-            ("dropout", "attention_dropout", "activation_dropout"), settings.get("dropout_rate", 0.1)
-        ),
-        **dict.fromkeys(("max_source_positions", "max_target_positions"), settings.get("n_positions", 512)),
+        **dict.fromkeys(DROPOUTS, settings.get("dropout_rate", 0.1)),
+        **dict.fromkeys(LIMITS, settings.get("n_positions", 512)),
         "encoder_layers": settings["num_layers"],
         "decoder_layers": settings.get("num_decoder_layers", settings["num_layers"]),
         "position_buckets": settings.get("relative_attention_num_buckets", 32),
@@ -55,9 +53,10 @@ def flags(settings: Settings) -> Flags:
 
 
 def convert(theirs: Weights, flags: Flags) -> Weights:
+    """Rename the weights, and fuse a gated feed-forward's two inputs."""
+    theirs.pop(_UNUSED, None)
     weights = {}
-    for name in sorted(theirs.keys() - {_UNUSED}):
-        tensor = theirs[name]
+    for name, tensor in theirs.items():
         for pattern, replacement in _RENAMES:
             name = re.sub(pattern, replacement, name)
         weights[name] = tensor
