@@ -9,20 +9,18 @@ from typing import Any
 from fairseq_ext.checkpoints import store
 from fairseq_ext.checkpoints.loading import require_ours
 from fairseq_ext.config.format import Kind
-from fairseq_ext.config.recipes import Schedule
+from fairseq_ext.config.recipes import BASE, Schedule
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.workflows.run.request import Request
 
 logger = logging.getLogger(__name__)
 EPOCHS, FEWEST_UPDATES, MOST_UPDATES = 8, 100, 20_000
 LEAST_DROPOUT = 0.1
-RATE_SHARE = 0.25  # of the preset's
-STUDENT_FACTOR = 2  # on the rate, for a student that has lost layers
-# Adam moves each weight by about the rate, and T5's matrices are several times as large as Marian's. So this rate
-# is a share of the weights' size. On a CPU, Muon's step would cost such a model more than a small batch does.
-PRETRAINED = Schedule(
-    lr=1.5e-3, warmup=200, updates=MOST_UPDATES, tokens_per_update=1024, beta2=0.98, scheduler="wind_down"
-)
+RATE_SHARE, STUDENT_RATE_SHARE = 0.25, 0.5  # of the preset's
+# Adam moves each weight by about the rate, and families differ widely in the size of their weights. So a pretrained
+# model's rate is a share of that size. On a CPU, Muon's step would cost such a model more than a small batch does.
+WEIGHT_SHARE, STUDENT_WEIGHT_SHARE = 1.5e-3, 8e-3
+WARMUP = 200  # `wind_down` shortens it for a short run.
 
 
 def choices(request: Request, corpus: int, batch_for: Callable[[float], int]) -> dict[str, Any]:
@@ -53,7 +51,8 @@ def _weight_size(start: store.Checkpoint) -> float:
 def schedule(request: Request, preset: Schedule) -> Schedule:
     """The schedule for fine-tuning. A pretrained model has no preset of its own, so its weights give the rate."""
     assert request.start
-    factor = STUDENT_FACTOR if request.student else 1
     if (start := store.load(request.start)).record.origin:
-        return replace(PRETRAINED, lr=float(f"{PRETRAINED.lr * _weight_size(start) * factor:.1g}"))
-    return replace(preset, lr=round(preset.lr * RATE_SHARE * factor, 6), scheduler="wind_down")
+        rate = _weight_size(start) * (STUDENT_WEIGHT_SHARE if request.student else WEIGHT_SHARE)
+        return replace(BASE, lr=float(f"{rate:.1g}"), warmup=WARMUP, scheduler="wind_down")
+    rate = preset.lr * (STUDENT_RATE_SHARE if request.student else RATE_SHARE)
+    return replace(preset, lr=round(rate, 6), scheduler="wind_down")
