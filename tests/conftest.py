@@ -173,7 +173,7 @@ def echo(monkeypatch):
     """A search that returns its source, so that anything lost on the way shows. Lists the sources' lengths."""
     seen = []
 
-    def search(engine, batch, *_):
+    def search(engine, batch, **_):
         rows = [np.array([*piece.ids, 2]) for piece in batch]
         seen.extend(map(len, rows))
         return [[Hypothesis(0.0, row, np.zeros(len(row)))] for row in rows]

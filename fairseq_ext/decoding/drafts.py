@@ -24,7 +24,7 @@ class Draft(NamedTuple):
     @classmethod
     def of(cls, piece: Piece, hypothesis: Hypothesis) -> "Draft":
         """Make a draft that has ids but no text yet."""
-        tokens, total = tuple(hypothesis.tokens.tolist()), float(hypothesis.token_scores.sum())
+        tokens, total = tuple(hypothesis.tokens.tolist()), float(hypothesis.sums[-1])
         return cls("", total, len(tokens), hypothesis.cut, ((piece.ids, tokens[:-1]),))
 
     def score(self, lenpen: float) -> float:

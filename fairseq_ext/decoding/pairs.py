@@ -23,6 +23,7 @@ def scores(
     ]
     lengths = np.array([list(map(len, side)) for side in rows]).T  # [pairs, 2]
     fitting = np.flatnonzero((lengths <= engine.max_positions).all(1)).tolist()
+    engine.expect(0)
     found = np.full(len(pairs), -math.inf)
     for batch in batches(fitting, lengths.max(1).tolist().__getitem__, max_tokens):
         source, target = (padded([side[row] for row in batch], left=side is rows[0]) for side in rows)

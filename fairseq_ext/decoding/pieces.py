@@ -1,5 +1,6 @@
 """Pieces, the rows of ids that a model translates at once: cutting long sentences, batching, and searching."""
 
+import functools
 import logging
 import math
 import re
@@ -11,12 +12,13 @@ import numpy as np
 
 from fairseq_ext.decoding.options import Options
 from fairseq_ext.decoding.search import Engine, Hypothesis, SearchConfig, padded
-from fairseq_ext.decoding.search.beam import search_beams
+from fairseq_ext.decoding.search.beam import search_batch
 from fairseq_ext.decoding.search.constrained import LEAST_BEAM, Boundary, Term, search_with_terms
 from fairseq_ext.decoding.search.sampling import sample
 from fairseq_ext.text.subwords.codec import Codec
 from fairseq_ext.utils.defaults import EOS, Decoding, length_limit
 from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.processes import in_threads
 
 logger = logging.getLogger(__name__)
 LONGEST_PIECE = 400  # At a length ratio of 2, this many tokens' translation fits the usual 1,024 positions.
@@ -112,17 +114,14 @@ def _search(
         allowed=allowed,
         on_step=options.on_step,
     )
-    whole = None if options.samples or batch[0].terms else getattr(engine, "whole_search", None)
-    if whole and (found := whole(source, config)):
-        return found
+    if not (options.samples or batch[0].terms):
+        return search_batch(engine, source, config)
     decoder = engine.decoder(source, config)
     if options.samples:
         seeds = [(*piece.seed, index) for piece in batch for index in range(width)]
         drawn = sample(decoder, seeds, config, options.sampling_topk, options.sampling_topp)
         return [drawn[start : start + width] for start in range(0, len(drawn), width)]
-    if batch[0].terms:
-        return search_with_terms(decoder, [piece.terms for piece in batch], config, options.nbest, boundary)
-    return search_beams(decoder, len(batch), config)
+    return search_with_terms(decoder, [piece.terms for piece in batch], config, options.nbest, boundary)
 
 
 def search(
@@ -137,6 +136,9 @@ def search(
     for piece in sorted(set(pieces)):
         kinds[bool(piece.terms)].append(piece)
     for constrained, alike in kinds.items():
+        pace = engine.expect(tokens := sum(len(piece.ids) + 1 for piece in alike))
+        if options.on_step:  # It must be called in the caller's thread.
+            pace = pace._replace(threads=1)
         width = max(options.width, LEAST_BEAM) if constrained else options.width
         longest = max(len(piece.ids) for piece in alike)
         if not options.samples and width > (widest := math.isqrt(_MOST_SCORES // longest)):
@@ -146,5 +148,10 @@ def search(
             )
         # A wide beam gets smaller batches, so that it takes no more memory.
         room = options.max_tokens * Decoding.beam // max(width, Decoding.beam)
-        for batch in batches(alike, lambda piece: len(piece.ids) + 1, room):
-            yield dict(zip(batch, _search(engine, batch, options, width, boundary), strict=True))
+        work = list(batches(alike, lambda piece: len(piece.ids) + 1, min(room, pace.room(tokens, width))))
+        found = in_threads(
+            functools.partial(_search, engine, options=options, width=width, boundary=boundary),
+            work,
+            pace.threads,
+        )
+        yield from (dict(zip(*each, strict=True)) for each in zip(work, found, strict=True))

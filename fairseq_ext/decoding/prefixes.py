@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_ext.decoding.search import Decoder, Engine, Hypothesis, Rules, SearchConfig
+from fairseq_ext.decoding.search import Decoder, Engine, Hypothesis, Pace, Rules, SearchConfig
 from fairseq_ext.text.subwords.codec import Codec
 from fairseq_ext.utils.defaults import PAD
 
@@ -46,13 +46,15 @@ class Prefixed:
     def _targets(self, target: np.ndarray) -> np.ndarray:
         return np.hstack([np.tile(np.array(self.target, target.dtype), (len(target), 1)), target])
 
+    def expect(self, tokens: int) -> Pace:
+        return self.engine.expect(tokens)
+
     def decoder(self, source: np.ndarray, config: SearchConfig) -> Any:
         decoder = self.engine.decoder(self._sources(source), config)
         return _ForcedStart(decoder, self.target) if self.target else decoder
 
     def whole_search(self, source: np.ndarray, config: SearchConfig) -> list[list[Hypothesis]] | None:
-        search = None if self.target else getattr(self.engine, "whole_search", None)
-        return search(self._sources(source), config) if search else None
+        return None if self.target else self.engine.whole_search(self._sources(source), config)
 
     def score(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
         return self.engine.score(self._sources(source), self._targets(target))[:, len(self.target) :]

@@ -11,6 +11,7 @@ from fairseq_ext.checkpoints import store
 from fairseq_ext.checkpoints.loading import restore_model
 from fairseq_ext.checkpoints.vocabulary import require_same_symbols, translation_codecs
 from fairseq_ext.config.provenance import check_cached_step
+from fairseq_ext.decoding.compiling import CompilingEngine, can_compile
 from fairseq_ext.decoding.lines import LineTranslator
 from fairseq_ext.decoding.shortlist import Shortlist
 from fairseq_ext.decoding.torch_engine.engine import TorchEngine
@@ -79,8 +80,6 @@ class Translator(LineTranslator):
         for model in self.models:
             check_cached_step(model)
             model.to(self.device, PRECISIONS[precision])
-            if self.int8:
-                quantize_(model)
         engine = self._engine(self.models)
         engine.length_ratio = max(each.record.length_ratio for each in checkpoints)
         if all(each.kind for each in checkpoints):
@@ -94,4 +93,8 @@ class Translator(LineTranslator):
         )
 
     def _engine(self, models: Sequence[Any]) -> TorchEngine:
+        if can_compile(models, self.int8):
+            return CompilingEngine(models, self.int8)
+        for model in models if self.int8 else ():
+            quantize_(model)
         return TorchEngine(models, self.device)

@@ -1,20 +1,27 @@
 """The fast search behind fairseq's generator interface. Options that it lacks go to fairseq's search."""
 
 import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from fairseq import search
 from fairseq.sequence_generator import SequenceGenerator
 
-from fairseq_ext.decoding.search import SearchConfig
-from fairseq_ext.decoding.search.beam import search_beams
+from fairseq_ext.decoding.compiling import CompilingEngine, can_compile
+from fairseq_ext.decoding.pieces import batches
+from fairseq_ext.decoding.search import Hypothesis, SearchConfig
+from fairseq_ext.decoding.search.beam import search_batch
 from fairseq_ext.decoding.torch_engine.engine import TorchEngine
 from fairseq_ext.decoding.torch_engine.graph_search import GraphSearch
 from fairseq_ext.decoding.torch_engine.int8 import quantize_
 from fairseq_ext.plugin.models import DeepTransformer
 from fairseq_ext.utils.defaults import PAD, length_limit
 from fairseq_ext.utils.errors import UserError
+from fairseq_ext.utils.processes import in_threads
 
 logger = logging.getLogger(__name__)
 INT8_NEEDS = "8-bit decoding needs a model of fairseq-ext; convert it with `fairseq-ext import`"
@@ -49,11 +56,31 @@ def accelerate(generator: Any, *, int8: bool, cuda_graphs: bool, limit_by_senten
     return generator
 
 
+def _searched(engine: TorchEngine, source: torch.Tensor, config: SearchConfig) -> list[list[Hypothesis]]:
+    """Search a batch, in parts of the size that suits the engine."""
+    rows, limits = source.cpu().numpy(), config.limits_of(len(source))
+    lengths, pace = (rows != PAD).sum(1).tolist(), engine.expect(rows.size)
+    parts = list(batches(range(len(rows)), lengths.__getitem__, pace.room(sum(lengths), config.beam)))
+
+    def search(part: Sequence[int]) -> list[list[Hypothesis]]:
+        chosen = rows[part]
+        return search_batch(
+            engine, chosen[:, (chosen != PAD).any(0)], replace(config, limits=limits[part].tolist())
+        )
+
+    found = dict(zip(chain(*parts), chain(*in_threads(search, parts, pace.threads)), strict=True))
+    return [found[row] for row in range(len(rows))]
+
+
 class FastGenerator:
     def __init__(self, plain: SequenceGenerator, cuda_graphs: bool, limit_by_sentence: bool = False) -> None:
         self.plain = plain
         self.cuda_graphs, self.limit_by_sentence = cuda_graphs, limit_by_sentence
         self.graphs: GraphSearch | None = None  # The graphs serve many batches.
+        # A generator that validates in training sees changing weights. fairseq's decoding commands freeze them.
+        models = list(plain.model.models)
+        frozen = all(model._is_generation_fast for model in models)
+        self.engine = CompilingEngine(models) if frozen and can_compile(models) else None
 
     def __getattr__(self, name: str) -> Any:
         """The options, such as `eos` and `max_len_b`, are those of fairseq's generator."""
@@ -79,9 +106,9 @@ class FastGenerator:
                 max(length_limit(each, plain.max_len_a, plain.max_len_b), plain.min_len) for each in lengths
             ],
         )
-        engine = TorchEngine(plain.model.models, source.device)
+        engine = self.engine or TorchEngine(plain.model.models, source.device)
         if not self.cuda_graphs:
-            found = search_beams(engine.decoder(source, config), len(source), config)
+            found = _searched(engine, source, config)
         elif source.is_cpu:
             raise UserError("--cuda-graphs needs a GPU; drop it")
         else:
@@ -92,7 +119,7 @@ class FastGenerator:
             [
                 {
                     "tokens": torch.from_numpy(hypothesis.tokens),
-                    "score": torch.from_numpy(hypothesis.score),
+                    "score": torch.from_numpy(np.asarray(hypothesis.score)),
                     "positional_scores": torch.from_numpy(hypothesis.token_scores),
                     "cut": hypothesis.cut,
                     "attention": nothing,

@@ -72,4 +72,4 @@ class Translator(translator.Translator):
 
     def _engine(self, models: Sequence[Any]) -> TorchEngine:
         ours = all(isinstance(model, DeepModel) for model in models)
-        return (TorchEngine if ours else _StockEngine)(models, self.device)
+        return super()._engine(models) if ours else _StockEngine(models, self.device)

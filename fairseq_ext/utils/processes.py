@@ -8,8 +8,12 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
+T = TypeVar("T")
+U = TypeVar("U")
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None  # After a fork, loading it may block.
 
@@ -33,6 +37,15 @@ def usable_threads() -> int:
     import joblib
 
     return int(joblib.cpu_count())
+
+
+def in_threads(function: Callable[[T], U], items: Sequence[T], threads: int) -> Iterator[U]:
+    """Map `function` over `items`, in order. That is faster only if it mostly runs outside Python."""
+    if min(threads, len(items)) < 2:
+        yield from map(function, items)
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            yield from pool.map(function, items)
 
 
 def limit_torch_threads() -> None:

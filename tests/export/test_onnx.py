@@ -13,12 +13,12 @@ import torch
 
 import fairseq_ext
 from fairseq_ext.checkpoints import store
+from fairseq_ext.decoding.graphs import operators, search_loop
 from fairseq_ext.decoding.onnx_engine.folder import read_folder
 from fairseq_ext.decoding.search import SearchConfig, padded
 from fairseq_ext.decoding.search.beam import search_beams
 from fairseq_ext.decoding.shortlist import Shortlist
 from fairseq_ext.export import onnx as export
-from fairseq_ext.export import search_loop
 from fairseq_ext.nn import Connection
 from fairseq_ext.testing import VOCABULARY, Case
 from fairseq_ext.text.subwords.codec import Codec
@@ -88,7 +88,8 @@ class Twice(Connection):
         return layer(layer(x))
 
 
-def test_delight_in_int8_does_not_depend_on_the_batch(tmp_path):
+def test_delight_in_int8_does_not_depend_on_the_batch(tmp_path, monkeypatch):
+    monkeypatch.setattr(operators, "_LEAST_INT8", 0)
     flags = {
         "encoder_pattern": "d",
         "decoder_pattern": "dx",
@@ -206,9 +207,9 @@ def test_an_unusual_model_exports_and_graphs_that_disagree_are_refused(tmp_path,
     assert model.encoder.embed.table is model.decoder.embed.table
     assert export.write_onnx(model, [CODEC] * 2, tmp_path) < 1e-4
     pasts = read_folder(tmp_path).facts.pasts
-    monkeypatch.setattr(export, "_write_graphs", lambda *_: (tmp_path / "model.json").unlink() or pasts)
+    monkeypatch.setattr(export, "write_graphs", lambda *_: (tmp_path / "model.json").unlink() or pasts)
 
-    wrong = search_loop._BOOKS.replace("Add(allowed, before)", "Sub(allowed, before)")
+    wrong = search_loop._BOOKS.replace("Add(members, chosen_sums)", "Sub(members, chosen_sums)")
     monkeypatch.setattr(search_loop, "_BOOKS", wrong)
     search_loop.write_searches(tmp_path)
     with pytest.raises(UserError, match="search graph"):

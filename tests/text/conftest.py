@@ -34,7 +34,7 @@ class Scripted(LineTranslator):
         costs = [
             np.full(len(row), -(rank + 1 + 20 * len(piece.terms)) / len(row)) for rank, row in enumerate(rows)
         ]
-        return [Hypothesis(cost.mean(), row, cost) for row, cost in zip(rows, costs, strict=True)]
+        return [Hypothesis(cost.mean(), row, cost.cumsum()) for row, cost in zip(rows, costs, strict=True)]
 
     def align(self, id_pairs, max_tokens=0):
         if id_pairs and self.links is None:

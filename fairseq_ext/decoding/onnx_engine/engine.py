@@ -8,9 +8,17 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.decoding.lines import LineTranslator
-from fairseq_ext.decoding.onnx_engine.folder import PROJECTION, SEARCHES, SHORTLIST, Folder, read_folder
-from fairseq_ext.decoding.onnx_engine.search import keep_rows, search_in_graph, suits_loop
-from fairseq_ext.decoding.search import Allowed, Decoder, Hypothesis, Rules, SearchConfig, group_size
+from fairseq_ext.decoding.onnx_engine.folder import (
+    FORMAT,
+    PROJECTION,
+    SEARCHES,
+    SHORTLIST,
+    Folder,
+    read_folder,
+)
+from fairseq_ext.decoding.onnx_engine.search import Loop, search_in_graph, suits_loop
+from fairseq_ext.decoding.onnx_engine.state import State
+from fairseq_ext.decoding.search import Allowed, Decoder, Hypothesis, Pace, Rules, SearchConfig, group_size
 from fairseq_ext.decoding.shortlist import Shortlist
 from fairseq_ext.text.subwords.dictionary import FIRST_ID
 from fairseq_ext.utils.allocator import reuse_freed_memory
@@ -20,15 +28,18 @@ from fairseq_ext.utils.processes import usable_threads
 
 # On a CPU that operator takes many times as long as the two that it replaces.
 _SLOWER = ["SkipLayerNormFusion"]
-_BEST = ["totals", "parents", "tokens"]
+_MOST_BATCHES = 4  # at once; more would only wait for Python's lock
+_BATCH = 2048  # source tokens times the beam, for each thread; more would overflow the processor's caches
+_TABLES = {"arr_0": "weight", "arr_1": "scales"}  # the names in formats 1 and 2
 
 
-def _session(path: Path) -> Any:
-    import onnxruntime  # It is an extra, and a wrong folder should be reported without it.
+def _session(path: Path, threads: int) -> Any:
+    import onnxruntime  # It takes a while, and a checkpoint may never need it.
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = usable_threads(), 3
-    options.enable_mem_pattern = False  # Every step has other shapes.
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    # An arena and planned buffers make small operators a tenth faster, and large ones only take more memory.
+    options.enable_mem_pattern = options.enable_cpu_mem_arena = path.stem in SEARCHES.values()
     options.add_session_config_entry("session.force_spinning_stop", "1")  # The graphs take turns.
     return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"], disabled_optimizers=_SLOWER)
 
@@ -38,34 +49,37 @@ def _normalized(logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
-class _Model:
-    """One folder's graphs. They are all read at once, so a later export to the folder cannot mix two models."""
+class Graphs:
+    """One model's graphs. They are all read at once, so a later export to their folder cannot mix two models."""
 
-    def __init__(self, folder: Folder) -> None:
-        paths = [folder.path / name for name in folder.files]
-        self.graphs = {path.stem: _session(path) for path in paths if path.suffix == ".onnx"}
+    def __init__(
+        self, paths: Sequence[Path], pasts: list[list[int]], columns: int, threads: int, version: int = FORMAT
+    ) -> None:
+        # Threads gain more from a batch each than from sharing an operator. Any others help with all batches.
+        at_once = min(threads, _MOST_BATCHES)
+        self.pace, for_operators = Pace(at_once, _BATCH * threads // at_once), 1 + threads - at_once
+        self.graphs = {path.stem: _session(path, for_operators) for path in paths if path.suffix == ".onnx"}
         self.inputs = {
             name: {each.name for each in graph.get_inputs()} for name, graph in self.graphs.items()
         }
-        self.encoded = [each.name for each in self.graphs["encoder"].get_outputs()]
-        self.first_pasts = folder.facts.pasts
-        self.pasts = [f"past_{index}" for index in range(len(self.first_pasts))]
-        self.gives_attention = len(self.graphs["decoder"].get_outputs()) > 1 + len(self.pasts)
-        self.columns = FIRST_ID + len(folder.codecs[1].symbols)
-        self.projection: list[np.ndarray] = []  # for a shortlist: the weight [V, d], with any scales [V]
-        if PROJECTION in folder.files:
-            self.projection += np.load(folder.path / PROJECTION).values()
-
-    def encode(self, source: np.ndarray, graph: str) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
-        """Return the encoder's outputs that `graph` reads, and the decoder's initial state."""
-        names = {
-            name: output
-            for index, output in enumerate(self.encoded)
-            if (name := f"encoded_{index}") in self.inputs[graph]
+        self.pasts = {f"past_{index}": shape for index, shape in enumerate(pasts)}
+        self.gives_attention = len(self.graphs["decoder"].get_outputs()) > 1 + len(pasts)
+        self.columns, self.version = columns, version
+        self.encoded = {  # the name of each output of the encoder that the steps read
+            name: output.name
+            for index, output in enumerate(self.graphs["encoder"].get_outputs())
+            if (name := f"encoded_{index}") in self.inputs["decoder"]
         }
-        encoded = self.graphs["encoder"].run(list(names.values()), {"source": source})
-        pasts = [np.zeros((len(source), *shape), np.float32) for shape in self.first_pasts]
-        return dict(zip(names, encoded, strict=True)), pasts
+        # For a shortlist: the projection's weight [V, d], with any scales and bias [V].
+        tables: Any = next((np.load(path) for path in paths if path.name == PROJECTION), {})
+        self.projection = {_TABLES.get(name, name): table for name, table in tables.items()}
+
+    def encode(self, source: np.ndarray, allowed: Allowed | None) -> dict[str, np.ndarray]:
+        """Return the inputs of the steps that have a row for each sentence, and never change."""
+        encoded = self.graphs["encoder"].run(list(self.encoded.values()), {"source": source})
+        return dict(zip(self.encoded, encoded, strict=True)) | (
+            {"mask": allowed.mask.copy()} if allowed else {}
+        )
 
     def search(self, source: np.ndarray, config: SearchConfig) -> list[list[Hypothesis]] | None:
         allowed = config.allowed
@@ -73,46 +87,51 @@ class _Model:
         columns = len(allowed.tokens) if allowed else self.columns
         if graph not in self.graphs or not suits_loop(config, len(source), columns):
             return None
-        (by_sentence, pasts), shared = self.encode(source, graph), {}
-        if allowed:
-            by_sentence["mask"] = allowed.mask.copy()
-            shared = dict(
-                zip(("all_weight", "all_scales"), self.projection, strict=False), columns=allowed.tokens
-            )
-        return search_in_graph(self.graphs[graph], pasts, by_sentence, shared, columns, config)
+        tables = {f"all_{name}": table for name, table in self.projection.items()}
+        shared = tables | {"columns": allowed.tokens} if allowed else {}
+        pasts = {f"first_{name}": shape for name, shape in self.pasts.items()}
+        state = State(self.encode(source, allowed), pasts, len(source))
+        loop = Loop(self.graphs[graph], self.inputs[graph], columns, self.version > 2)
+        return search_in_graph(loop, state, shared, len(source), config)
 
 
 class _Steps:
     """One model's state for one batch."""
 
-    def __init__(self, model: _Model, source: np.ndarray, allowed: Allowed | None) -> None:
+    def __init__(self, model: Graphs, source: np.ndarray, allowed: Allowed | None) -> None:
         self.model, self.allowed = model, allowed
-        encoded, pasts = model.encode(source, "decoder")
-        self.state = encoded | dict(zip(model.pasts, pasts, strict=True))
-        self.mask = allowed.mask if allowed else None
-        parts = [np.ascontiguousarray(each[allowed.tokens].T) for each in model.projection] if allowed else []
-        self.given = dict(zip(("weight", "scales"), parts, strict=False))
-        self.decoder, self.output = model.graphs["decoder"], model.graphs["shortlist" if parts else "output"]
+        self.state = State(model.encode(source, allowed), model.pasts, len(source))
+        tables = model.projection.items()
+        self.given = {name: table[allowed.tokens].T.copy() for name, table in tables} if allowed else {}
+        self.decoder = model.graphs["decoder"]
+        self.output = model.graphs["shortlist" if self.given else "output"]
 
     def __call__(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
-        read = {name: inputs[name] for name in inputs.keys() & self.model.inputs["decoder"]}
-        features, *outputs = self.decoder.run(None, self.state | read)
-        self.state.update(zip(self.model.pasts, outputs, strict=False))
+        arrays, given = self.state.arrays, self.state.arrays | inputs
+        features, *outputs = self.decoder.run(
+            None, {name: given[name] for name in self.model.inputs["decoder"]}
+        )
+        arrays.update(zip(self.model.pasts, outputs, strict=False))
+        self.state.slots.append(features.shape[1])
         self.attention = outputs[-1]  # [B, heads, W, S], if the model `gives_attention`
         if self.given:
-            return self.output.run(None, {"features": features, "mask": self.mask, **self.given})[0]
+            return self.output.run(None, {"features": features, "mask": arrays["mask"], **self.given})[0]
         (log_probs,) = self.output.run(None, {"features": features})
-        return _normalized(log_probs[..., self.allowed.tokens] + self.mask) if self.allowed else log_probs
+        return (
+            _normalized(log_probs[..., self.allowed.tokens] + arrays["mask"]) if self.allowed else log_probs
+        )
 
-    def select(self, order: np.ndarray) -> None:
-        keep_rows(self.state, order)
-        self.mask = None if self.mask is None else self.mask[order]
+    def regroup(self, sentences: np.ndarray | None, parents: np.ndarray) -> None:
+        if sentences is not None:
+            self.state.keep_rows(sentences)
+        if self.model.version > 2:  # Older graphs reckon relative positions from the number of slots.
+            self.state.compact(parents)
 
 
 class OnnxDecoder:
     log_probs: np.ndarray  # [B, W, V]
 
-    def __init__(self, models: Sequence[_Model], source: np.ndarray, config: SearchConfig) -> None:
+    def __init__(self, models: Sequence[Graphs], source: np.ndarray, config: SearchConfig) -> None:
         self.steps = [_Steps(model, source, config.allowed) for model in models]
         self.temperature, self.candidates = config.temperature, models[0].graphs["candidates"]
         self.parents, self.position = np.zeros((len(source), 1), np.int64), 0
@@ -136,7 +155,7 @@ class OnnxDecoder:
         batch, width, vocabulary = log_probs.shape
         grouped = log_probs.reshape(batch, width, -1, size := group_size(vocabulary, count))
         inputs = {"grouped": grouped, "flat": grouped.reshape(batch, -1, size), "sums": sums}
-        totals, parents, tokens = self.candidates.run(_BEST, inputs | {"count": np.array([count])})
+        totals, parents, tokens = self.candidates.run(None, inputs | {"count": np.array([count])})
         if lacking > 0:
             tokens[tokens >= self.log_probs.shape[2]] = UNK
         return totals, parents, tokens
@@ -156,20 +175,36 @@ class OnnxDecoder:
 
     def regroup(self, sentences: np.ndarray | None, parents: np.ndarray) -> None:
         self.parents = parents
-        if sentences is not None:
-            for steps in self.steps:
-                steps.select(sentences)
+        for steps in self.steps:
+            steps.regroup(sentences, parents)
 
 
 class OnnxEngine:
-    def __init__(self, folders: Sequence[Folder]) -> None:
+    def __init__(
+        self,
+        models: Sequence[Graphs],
+        max_positions: tuple[int, int],
+        length_ratio: float,
+        shortlist: Shortlist | None,
+    ) -> None:
         reuse_freed_memory()
-        self.models = list(map(_Model, folders))
-        source, target = np.min([folder.facts.max_positions for folder in folders], axis=0).tolist()
-        self.max_positions = source, target
-        self.length_ratio = max(folder.facts.length_ratio for folder in folders)
-        listed = all(SHORTLIST in folder.files for folder in folders)
-        self.shortlist = Shortlist(**np.load(folders[0].path / SHORTLIST)) if listed else None
+        self.models, self.max_positions = models, max_positions
+        self.length_ratio, self.shortlist = length_ratio, shortlist
+
+    @classmethod
+    def of(cls, folders: Sequence[Folder]) -> "OnnxEngine":
+        columns, threads = FIRST_ID + len(folders[0].codecs[1].symbols), usable_threads()
+        models = [
+            Graphs([each.path / name for name in each.files], each.facts.pasts, columns, threads, each.format)
+            for each in folders
+        ]
+        source, target = np.min([each.facts.max_positions for each in folders], axis=0).tolist()
+        listed = all(SHORTLIST in each.files for each in folders)
+        shortlist = Shortlist(**np.load(folders[0].path / SHORTLIST)) if listed else None
+        return cls(models, (source, target), max(each.facts.length_ratio for each in folders), shortlist)
+
+    def expect(self, tokens: int) -> Pace:
+        return min(model.pace for model in self.models)
 
     def decoder(self, source: np.ndarray, config: SearchConfig) -> Decoder:
         return OnnxDecoder(self.models, source, config)
@@ -218,5 +253,5 @@ def open_folders(paths: Sequence[Path], data: object, device: str | None, precis
             )
     source, target = first.codecs
     return LineTranslator(
-        source, target, OnnxEngine(folders), first.facts.splits_sentences, first.facts.generation
+        source, target, OnnxEngine.of(folders), first.facts.splits_sentences, first.facts.generation
     )

@@ -16,8 +16,9 @@ from fairseq_ext.utils.defaults import Decoding
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.files import write_json
 
-FORMAT = 2  # In format 1 the decoder graph does not give its attention.
+FORMAT = 3  # 2 added the decoder's attention, and 3 the file of weights and a search graph of fixed width.
 DESCRIPTION, SHORTLIST, PROJECTION = "model.json", "shortlist.npz", "projection.npz"
+WEIGHTS = "weights.bin"
 SEARCHES = {"output": "search", "shortlist": "shortlist-search"}  # the loop around each output graph
 SIDES = ("source", "target")
 
@@ -42,6 +43,7 @@ class Folder:
     facts: Facts
     files: list[str]
     codecs: list[Codec]
+    format: int
 
 
 def write_subwords(folder: Path, side: str, codec: Codec) -> str | None:
@@ -99,7 +101,9 @@ def read_folder(folder: Path) -> Folder:
             if path.name in checksums and _checksum(path) != checksums[path.name]:
                 break
         else:
-            return Folder(folder, facts, list(sizes), [_codec(folder, side) for side in SIDES])
+            return Folder(
+                folder, facts, list(sizes), [_codec(folder, side) for side in SIDES], found["format"]
+            )
     except UserError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError):

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -11,6 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fairseq_ext.utils.defaults import EOS, PAD, UNK
 from fairseq_ext.utils.errors import UserError
+
+_LEAST_SHARE = 64  # source tokens; fewer are not worth a thread
 
 
 class Allowed(NamedTuple):
@@ -39,10 +42,28 @@ class SearchConfig:
 
 
 class Hypothesis(NamedTuple):
-    score: np.ndarray  # a scalar
+    score: np.float32
     tokens: np.ndarray  # [length], ending in eos
-    token_scores: np.ndarray  # [length]
+    sums: np.ndarray  # [length], the running log-probability
     cut: bool = False  # The length limit forced the eos.
+
+    @property
+    def token_scores(self) -> np.ndarray:
+        scores = self.sums.copy()
+        scores[1:] -= self.sums[:-1]
+        return scores
+
+
+class Pace(NamedTuple):
+    """How an engine gets through many sentences fastest."""
+
+    threads: int = 1  # that each search a batch
+    size: int = sys.maxsize  # the most that a batch's source tokens times its beam should be
+
+    def room(self, tokens: int, beam: int) -> int:
+        """Return the most source tokens for a batch, when there are `tokens` to search."""
+        share = max(tokens // self.threads, _LEAST_SHARE) if self.threads > 1 else sys.maxsize
+        return min(self.size // beam, share)
 
 
 class Rules(NamedTuple):
@@ -117,7 +138,13 @@ class Engine(Protocol):
     length_ratio: float  # the default of --max-len-a
     shortlist: Any  # the model's `Shortlist`, if it has one
 
+    def expect(self, tokens: int) -> Pace:
+        """Get ready for this many source tokens."""
+
     def decoder(self, source: np.ndarray, config: SearchConfig) -> Decoder: ...
+
+    def whole_search(self, source: np.ndarray, config: SearchConfig) -> list[list[Hypothesis]] | None:
+        """Return the results of `search_beams`, if the engine has a faster way to them."""
 
     def score(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
         """Return the log-probability of each token of `target` [B, T]."""

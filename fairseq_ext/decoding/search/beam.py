@@ -6,8 +6,15 @@ operation costs a tenth of what it does in torch, and needs one transfer a step.
 
 import numpy as np
 
-from fairseq_ext.decoding.search import Decoder, Hypothesis, SearchConfig
+from fairseq_ext.decoding.search import Decoder, Engine, Hypothesis, SearchConfig
 from fairseq_ext.decoding.search.hypotheses import Beams, ranked
+
+
+def search_batch(engine: Engine, source: np.ndarray, config: SearchConfig) -> list[list[Hypothesis]]:
+    """Search in the engine's fastest way."""
+    return engine.whole_search(source, config) or search_beams(
+        engine.decoder(source, config), len(source), config
+    )
 
 
 def search_beams(decoder: Decoder, batch: int, config: SearchConfig) -> list[list[Hypothesis]]:

@@ -12,16 +12,15 @@ from fairseq_ext.decoding.search import Decoder, Hypothesis, Rules, SearchConfig
 from fairseq_ext.utils.errors import UserError
 
 NOT_FINITE = (
-    "the model's scores are not finite; use a checkpoint from before it diverged, or a usual --temperature"
+    "the model's scores are not finite; drop any --fp16, or use a checkpoint from before it diverged, "
+    "or a usual --temperature"
 )
 
 
 def _hypothesis(tokens: np.ndarray, sums: np.ndarray, limit: int, config: SearchConfig) -> Hypothesis:
     """Score `tokens`, which end in eos, from their running log-probabilities."""
-    token_scores = sums.copy()
-    token_scores[1:] -= sums[:-1]
-    score = sums[-1] / np.float32(length_factor(len(tokens), config.length_penalty))
-    return Hypothesis(np.asarray(score), tokens, token_scores, len(tokens) > limit)
+    score = sums[-1] / length_factor(len(tokens), config.length_penalty)
+    return Hypothesis(score, tokens, sums, len(tokens) > limit)
 
 
 def ranked(finished: list[list[Hypothesis]]) -> list[list[Hypothesis]]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_ext.decoding.search import Decoder, SearchConfig
+from fairseq_ext.decoding.search import Decoder, Hypothesis, Pace, SearchConfig
 from fairseq_ext.decoding.shortlist import Shortlist
 from fairseq_ext.decoding.torch_engine.decoder import CachedDecoder
 from fairseq_ext.decoding.torch_engine.int8 import Int8Linear
@@ -51,6 +51,12 @@ class TorchEngine:
             min(model.encoder.max_positions() for model in self.models),
             min(model.decoder.max_positions() for model in self.models),
         )
+
+    def expect(self, tokens: int) -> Pace:
+        return Pace()
+
+    def whole_search(self, source: np.ndarray, config: SearchConfig) -> list[list[Hypothesis]] | None:
+        return None
 
     def log_probs(
         self,

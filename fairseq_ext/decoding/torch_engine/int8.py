@@ -1,14 +1,17 @@
 """Projections with 8-bit weights, for decoding on a CPU through oneDNN."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from fairseq_ext.utils.defaults import UNK
 from fairseq_ext.utils.errors import UserError
 
 # Activations get 7 bits: without VNNI, x86 adds pairs of products in 16 bits, which 8 would overflow.
 _ZERO, _REACH = 64, 63
+_OUTLIER = 2  # Milder differences between channels are not worth an operator.
 _ROUNDER = 2.0**23  # A float32 this large has no fraction, so adding it rounds into the lowest byte.
 
 
@@ -54,6 +57,36 @@ class Int8Linear(nn.Module):
         return out.view(*x.shape[:-1], -1)
 
 
+class _Scale(nn.Module):
+    def __init__(self, factors: Tensor) -> None:
+        super().__init__()
+        self.factors = nn.Buffer(factors)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.factors
+
+
+@torch.no_grad()
+def balance_output_(model: Any) -> None:
+    """Shrink the decoder's largest output channels, and enlarge their weights to match (Xiao et al. 2023).
+
+    The logits stay the same. In T5 one channel is 160 times the median, and would leave the others no levels.
+    """
+    decoder, chance = model.decoder, torch.Generator().manual_seed(0)
+    if (projection := decoder.output_projection) is None:
+        return
+    source, target = (
+        torch.randint(UNK, size, (4, min(16, half.max_positions())), generator=chance)
+        for size, half in zip(model.args.vocabulary_sizes, (model.encoder, decoder), strict=True)
+    )
+    features = decoder.decode(target, model.encoder.encode(source)).flatten(0, 1)
+    inputs, weights = (each.norm(dim=0).clamp_min(1e-6) for each in (features, projection.weight))
+    factors = (weights / inputs).sqrt()
+    if factors.median() > _OUTLIER * factors.min():
+        decoder.narrow = nn.Sequential(decoder.narrow, _Scale(factors))
+        projection.weight = nn.Parameter(projection.weight / factors)  # The embedding keeps the old one.
+
+
 def quantize_(model: nn.Module) -> None:
     """Replace every projection. The model can then only decode."""
     weight = next(model.parameters())
@@ -61,6 +94,7 @@ def quantize_(model: nn.Module) -> None:
         raise UserError(
             "8-bit decoding needs a float32 model on a CPU, and a torch with oneDNN; add --cpu or drop it"
         )
+    balance_output_(model)
     for module in list(model.modules()):
         for name, child in module.named_children():
             if isinstance(child, nn.Linear):

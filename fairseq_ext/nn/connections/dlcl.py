@@ -25,6 +25,7 @@ from fairseq_ext.utils.errors import UserError
 
 class Dlcl(OdeConnection):
     growable = True
+    is_traced = False  # whether this is a copy from which an ONNX graph is recorded
     visible: Tensor  # [blocks + 1, blocks + 1, 1], True where row l reads source k
 
     def __init__(self, config: StackConfig) -> None:
@@ -90,7 +91,7 @@ class Dlcl(OdeConnection):
         history: PlainHistory | ScalarHistory | TracedHistory
         if weights.size(2) > 1:
             history = PlainHistory(weights, self.window)
-        elif torch.compiler.is_compiling() and not self.training:
+        elif self.is_traced or (torch.compiler.is_compiling() and not self.training):
             history = TracedHistory(weights[..., 0])
         else:
             history = ScalarHistory(weights[..., 0], self.window)

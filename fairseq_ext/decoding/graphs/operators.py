@@ -10,10 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fairseq_ext.decoding.torch_engine.int8 import quantized
-from fairseq_ext.export.tracing import GraphCache
+from fairseq_ext.decoding.graphs.recorder import operator
+from fairseq_ext.decoding.graphs.tracing import GraphCache
+from fairseq_ext.decoding.torch_engine.int8 import balance_output_, quantized
+from fairseq_ext.nn import NORMS
 from fairseq_ext.nn.cache import Cache
+from fairseq_ext.nn.connections.dlcl import Dlcl
 from fairseq_ext.nn.context import Context
+from fairseq_ext.nn.ops.linear import Linear
 from fairseq_ext.nn.positions import Positions, Rotary
 from fairseq_ext.nn.sublayers.attention import Kernel
 from fairseq_ext.nn.sublayers.feed_forward import FeedForward
@@ -21,6 +25,8 @@ from fairseq_ext.nn.vocabulary.embedding import Embedding
 
 # Activations get 7 bits: without VNNI, x86 adds pairs of products in 16 bits, which 8 would overflow.
 _LEVELS = 128
+_WIDE = 512  # From this width on, a division costs more than a second operator.
+_LEAST_INT8 = 20_000  # weights; with fewer, rounding the input costs more than the product saves
 
 
 class _OnnxKernel(Kernel):
@@ -29,10 +35,7 @@ class _OnnxKernel(Kernel):
     def _attention(self, inputs: Sequence[Tensor | None], *shapes: Any, **attributes: Any) -> Any:
         """Apply Attention to q, k, v, a bias and any pasts. Its outputs have these `shapes`."""
         attributes |= {"q_num_heads": self.heads, "kv_num_heads": self.heads, "scale": self.scale}
-        dtypes = [torch.float32] * len(shapes)
-        return torch.onnx.ops.symbolic_multi_out(
-            "Attention", inputs, attributes, dtypes=dtypes, shapes=shapes
-        )
+        return operator("Attention", inputs, *shapes, **attributes)
 
     def rotated(self, qkv: Tensor, positions: Positions, cache: Cache | None) -> Sequence[Tensor]:
         if type(positions) is not Rotary:
@@ -41,10 +44,7 @@ class _OnnxKernel(Kernel):
         angles = Rotary.angles(q.size(1), self.head_dim, cache, q.device)  # All layers will share them.
         turns = [each.expand(*q.shape[:2], -1) for each in (angles.cos(), angles.sin())]
         attributes: dict[str, Any] = {"interleaved": 1, "num_heads": self.heads}
-        q, k = (
-            torch.onnx.ops.symbolic("RotaryEmbedding", [x, *turns], attributes, dtype=x.dtype, shape=x.shape)
-            for x in (q, k)
-        )
+        q, k = (operator("RotaryEmbedding", [x, *turns], x.shape, **attributes) for x in (q, k))
         return q, k, v
 
     def to_self(
@@ -53,7 +53,7 @@ class _OnnxKernel(Kernel):
         q, k, v = qkv[0].chunk(3, dim=2) if len(qkv) == 1 else qkv
         if not isinstance(cache, GraphCache):
             bias = None if bias is None else bias.expand(-1, -1, q.size(1), -1)
-            return self._attention([q, k, v, bias], q.shape)[0]
+            return self._attention([q, k, v, bias], q.shape)
         pasts = [cache.past(lambda: q.new_zeros(q.size(0), self.heads, 0, self.head_dim)) for _ in "kv"]
         longer = [(past.size(0), self.heads, past.size(2) + k.size(1), self.head_dim) for past in pasts]
         output, *presents = self._attention([q, k, v, bias, *pasts], q.shape, *longer)
@@ -73,39 +73,49 @@ class _OnnxKernel(Kernel):
         return output
 
 
-def int8_product(x: Tensor, levels: Tensor, scales: Tensor, relu: bool = False) -> Tensor:
-    """Multiply x [..., I], or its ReLU, by levels [I, O]. Each token has a scale, so its batch does not matter."""
-    rows, zero = x.reshape(-1, x.size(-1)), torch.tensor(0 if relu else _LEVELS // 2, dtype=torch.uint8)
-    peaks = rows.amax(1) if relu else torch.maximum(rows.amax(1), -rows.amin(1))
-    steps = peaks.clamp_min(1e-12) / (_LEVELS - 1 if relu else _LEVELS // 2 - 1)
-    rounded = torch.onnx.ops.symbolic(  # It saturates at 0, which is the ReLU.
-        "com.microsoft::QuantizeLinear",  # ONNX Runtime 1.23 lacks the standard one in this opset.
-        [rows, steps, zero.expand(steps.shape)],
-        {"axis": 0},
-        dtype=torch.uint8,
-        shape=rows.shape,
-        version=1,
-    )
-    product = torch.onnx.ops.symbolic(
-        "com.microsoft::MatMulIntegerToFloat",
-        [rounded, levels, torch.tensor(1.0), scales, zero],
-        dtype=x.dtype,
-        shape=(rows.size(0), levels.size(1)),
-        version=1,
-    )
-    return (product * steps[:, None]).view(*x.shape[:-1], levels.size(1))
+def _product(
+    x: Tensor, weight: Tensor, scales: Tensor | None, bias: Tensor | None, relu: bool = False
+) -> Tensor:
+    """Multiply x [..., I] by a weight [I, O], which is in int8 if it has `scales` [O].
+
+    In int8 each token has a scale, so its batch does not matter, and `relu` applies to x at no cost.
+    """
+    shape = (*x.shape[:-1], weight.size(1))
+    if scales is None:
+        product = operator("MatMul", [x, weight], shape)
+    else:
+        zero = 0 if relu else _LEVELS // 2
+        step, point = torch.tensor(1 / (_LEVELS - 1 - zero)), torch.tensor(zero, dtype=torch.uint8)
+        peaks = x.amax(-1, keepdim=True).clamp_min(1e-12) if relu else x.abs().amax(-1, keepdim=True)
+        unit = x * peaks.reciprocal() if x.size(-1) >= _WIDE else x / peaks
+        # Rounding saturates at 0, which is the ReLU. ONNX Runtime 1.23 lacks the standard operator in this opset.
+        levels = operator("com.microsoft::QuantizeLinear", [unit, step, point], x.shape, dtype=torch.uint8)
+        inputs = levels, weight, peaks, scales * step, point
+        product = operator("com.microsoft::MatMulIntegerToFloat", inputs, shape)
+    return product if bias is None else product + bias
 
 
-class _Int8Linear(nn.Module):
-    def __init__(self, linear: nn.Linear, relu: bool = False) -> None:
+class _OnnxLinear(nn.Module):
+    def __init__(self, linear: nn.Linear, int8: bool) -> None:
         super().__init__()
-        levels, scales = quantized(linear.weight)
-        self.levels, self.scales = nn.Buffer(levels.T.contiguous()), nn.Buffer(scales)
-        self.bias, self.relu = linear.bias, relu
+        weight, scales = quantized(linear.weight) if int8 else (linear.weight.detach(), None)
+        self.register_buffer("matrix", weight.T)
+        self.register_buffer("scales", scales)
+        self.bias, self.relu = linear.bias, False
+
+    def forward(self, x: Any) -> Tensor:
+        return _product(x, self.get_buffer("matrix"), self._buffers["scales"], self.bias, self.relu)
+
+
+class _OnnxNorm(nn.Module):
+    def __init__(self, norm: Any) -> None:
+        super().__init__()
+        self.weight, self.bias, self.eps = norm.weight, getattr(norm, "bias", None), norm.eps
 
     def forward(self, x: Tensor) -> Tensor:
-        product = int8_product(x, self.levels, self.scales, self.relu)
-        return product if self.bias is None else product + self.bias
+        if self.bias is None:
+            return operator("RMSNormalization", [x, self.weight], x.shape, epsilon=self.eps)
+        return operator("LayerNormalization", [x, self.weight, self.bias], x.shape, epsilon=self.eps)
 
 
 class _Int8Table(nn.Module):
@@ -121,11 +131,11 @@ class _Int8Table(nn.Module):
 
 
 class ShortOutput(nn.Module):
-    """The output layer for a batch's shortlist: a weight [d, K], in int8 with `scales` [K], and a mask [B, 1, K]."""
+    """The output layer for a batch's shortlist: a mask [B, 1, K], a weight [d, K], and any scales and bias [K]."""
 
-    def forward(self, features: Tensor, mask: Tensor, weight: Tensor, scales: Tensor | None = None) -> Tensor:
-        logits = features @ weight if scales is None else int8_product(features, weight, scales)
-        return (logits + mask).log_softmax(-1)
+    def forward(self, features: Tensor, mask: Tensor, parts: dict[str, Tensor]) -> list[Tensor]:
+        logits = _product(features, parts["weight"], parts.get("scales"), parts.get("bias"))
+        return [(logits + mask).log_softmax(-1)]
 
 
 def _replaced(module: nn.Module, int8: bool) -> nn.Module:
@@ -135,23 +145,32 @@ def _replaced(module: nn.Module, int8: bool) -> nn.Module:
     """
     if isinstance(module, Kernel):
         return _OnnxKernel(module.heads, module.head_dim, 0.0, module.scale)
-    if int8 and isinstance(module, nn.Linear):
-        return _Int8Linear(module)
-    new = copy.copy(module)
+    if isinstance(module, nn.Linear) and type(module) in (nn.Linear, Linear):
+        return _OnnxLinear(module, int8 and module.weight.numel() >= _LEAST_INT8)
+    if type(module) in (NORMS["ln"], NORMS["rms"]):
+        return _OnnxNorm(module)
+    new: Any = copy.copy(module)
     new._modules = {
         name: None if child is None else _replaced(child, int8) for name, child in module._modules.items()
     }
     if int8 and isinstance(module, Embedding) and isinstance(module.table, nn.Embedding):
         new.table = _Int8Table(module.table)
-    if int8 and type(module) is FeedForward and isinstance(module.activation, nn.ReLU):
-        new.activation, new.fc2 = nn.Identity(), _Int8Linear(module.fc2, relu=True)
+    if type(module) is FeedForward and isinstance(module.activation, nn.ReLU) and new.fc2.scales is not None:
+        new.activation, new.fc2.relu = nn.Identity(), True
+    if isinstance(module, Dlcl):
+        new.is_traced = True
     return new
 
 
-def for_tracing(model: Any, precision: str) -> Any:
-    """Return a copy of the model for tracing in this precision. It shares the weights."""
-    copied = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
+def for_tracing(model: Any, precision: str) -> tuple[Any, nn.Linear | None]:
+    """Return a copy of the model for tracing in this precision, and its output projection in float32."""
+    copied = copy.deepcopy(
+        model, {id(weight): weight for weight in model.parameters()}
+    )  # It shares the weights.
+    if precision != "float32":
+        balance_output_(copied)
+    projection, copied.decoder.output_projection = copied.decoder.output_projection, None
     traced: Any = _replaced(copied, precision == "int8")
-    if precision == "int8-output":
-        traced.decoder.output_projection = _Int8Linear(model.decoder.output_projection)
-    return traced.eval()
+    if projection is not None:
+        traced.decoder.output_projection = _OnnxLinear(projection, precision != "float32")
+    return traced, projection

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 import torch
 from torch import Tensor, nn
 
+from fairseq_ext.decoding.graphs.recorder import operator
 from fairseq_ext.nn.cache import Cache
 from fairseq_ext.nn.models import EncoderDecoder, Memory
 
@@ -22,6 +23,7 @@ class GraphCache(Cache):
         self.constants: dict[Hashable, Tensor] = {}
         self.pasts: list[Tensor] = []
         self.presents: list[Tensor] = []
+        self._distances: Tensor | None = None
 
     def past(self, first: Callable[[], Tensor]) -> Tensor:
         """Return the next piece of state, [B, ...]. The caller appends its successor to `presents`."""
@@ -31,9 +33,7 @@ class GraphCache(Cache):
     def _of_parents(self, past: Tensor) -> Tensor:
         """[B, W before, ...] -> [B, W, ...]"""
         shape = (*self.parents.shape, *past.shape[2:])
-        return torch.onnx.ops.symbolic(
-            "GatherND", [past, self.parents[..., None]], {"batch_dims": 1}, dtype=past.dtype, shape=shape
-        )
+        return operator("GatherND", [past, self.parents[..., None]], shape, batch_dims=1)
 
     def begin(self, parents: Tensor, position: Tensor) -> None:
         """Begin a step, as `follow` and `advance` do together."""
@@ -45,8 +45,12 @@ class GraphCache(Cache):
         self.bias = self.presents[-1][:, None]
 
     def distances(self, device: torch.device) -> Tensor:
-        width = self.parents.size(1)  # The first step has one slot, and each later step W.
-        return (torch.arange(self.presents[0].size(2)) + width - 1) // width - self.position
+        if self._distances is None:
+            batch, width = self.parents.shape
+            earlier = self.past(lambda: torch.zeros(batch, 0)) - 1
+            self.presents.append(torch.cat([earlier, torch.zeros(batch, width)], dim=1))
+            self._distances = self.presents[-1][0].long()
+        return self._distances
 
     def extend(self, owner: nn.Module, new: Tensor) -> Tensor:
         self.presents.append(torch.cat([self.past(lambda: new[:, :, :, :0]), new], dim=3))
@@ -72,6 +76,11 @@ def first_step(model: EncoderDecoder, source: Tensor) -> tuple[Memory, GraphCach
     return memory, cache
 
 
+def encoded(memory: Memory, cache: GraphCache) -> list[Tensor]:
+    assert memory.padding is not None
+    return [memory.padding, *memory.states, *cache.constants.values()]
+
+
 class Encoding(nn.Module):
     """The encoder graph: source [B, S] -> the padding, the encoder's states, and the constants of the steps."""
 
@@ -80,9 +89,7 @@ class Encoding(nn.Module):
         self.model = model
 
     def forward(self, source: Tensor) -> list[Tensor]:
-        memory, cache = first_step(self.model, source)
-        assert memory.padding is not None
-        return [memory.padding, *memory.states, *cache.constants.values()]
+        return encoded(*first_step(self.model, source))
 
 
 class Step(nn.Module):
@@ -109,5 +116,5 @@ class Output(nn.Module):
         super().__init__()
         self.decoder = model.decoder
 
-    def forward(self, features: Tensor) -> Tensor:
-        return self.decoder.logits(features).log_softmax(-1)
+    def forward(self, features: Tensor) -> list[Tensor]:
+        return [self.decoder.logits(features).log_softmax(-1)]

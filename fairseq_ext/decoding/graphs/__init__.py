@@ -1,0 +1,1 @@
+"""A model of `nn` as ONNX graphs, for an exported folder and for decoding a checkpoint on a CPU."""
