@@ -21,6 +21,7 @@ class Scripted(LineTranslator):
     def __init__(self, source, target, script, links):
         self.source, self.target, self.script, self.links = source, target, script, links
         self.splits_sentences, self.longest, self.seen = bool(source.subwords), 400, []
+        self.generation = {}
 
     def hypotheses(self, wanted, options, progress=False):
         return {piece: self._beam(piece) for piece in wanted}
