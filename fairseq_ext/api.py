@@ -74,7 +74,13 @@ def load_directions(
     checkpoint, data = store.load(path), options.get("data")
     pairs = vocabulary.translation_pairs(checkpoint, data, source_lang, target_lang)
     first = load(path, source_lang=pairs[0][0], target_lang=pairs[0][1], **options)
-    others = (vocabulary.translation_codecs(checkpoint, data, *pair) for pair in pairs[1:])
+    prompts = checkpoint.prompts  # An imported model's directions share one loaded subword model.
+    others = (
+        prompts.codecs((first.source, first.target), *pair, path)
+        if prompts
+        else vocabulary.translation_codecs(checkpoint, data, *pair)
+        for pair in pairs[1:]
+    )
     return [
         first,
         *(

@@ -10,6 +10,7 @@ from fairseq_ext.utils.errors import UserError, shortened
 Pair = tuple[str, str]  # a source and a target language
 LANGUAGE_TAG = "__{}__"  # fairseq's spelling
 _MOST_LISTED = 30
+_FLAGS = {"-s": "from", "-t": "into"}
 
 
 def parse_pairs(names: Sequence[str] | str) -> list[Pair]:
@@ -91,7 +92,7 @@ class Directions:
         return source, target
 
 
-def _code_among(wanted: str, offered: Sequence[str], flag: str, refusal: str) -> str:
+def _code_among(wanted: str, offered: Sequence[str], flag: str, model: object) -> str:
     """Return a model's own code for a language. A model that names no languages takes any."""
     if not offered or wanted in offered:
         return wanted
@@ -105,7 +106,9 @@ def _code_among(wanted: str, offered: Sequence[str], flag: str, refusal: str) ->
         raise UserError(
             f"{flag} {wanted} is none of the model's codes; give {flag} {' or '.join(near)} if you mean that"
         )
-    raise UserError(f"{refusal} {wanted}; give {flag} one of {', '.join(offered)}")
+    raise UserError(
+        f"{model} does not translate {_FLAGS[flag]} {wanted}; give {flag} one of {', '.join(offered)}"
+    )
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,7 @@ class Prompts:
     def completed(self, source: str | None, target: str | None, model: object) -> Pair:
         """Return the pair in which a language that was left out is the only one that the model has."""
         found = []
-        for code, offered, flag in zip((source, target), self._offered(), ("-s", "-t"), strict=True):
+        for code, offered, flag in zip((source, target), self._offered(), _FLAGS, strict=True):
             if not code and len(offered) != 1:
                 choices = f"one of {', '.join(offered)}" if offered else f"its language, as in {flag} en"
                 raise UserError(f"{model} needs a direction; give {flag} {choices}")
@@ -140,25 +143,25 @@ class Prompts:
 
     def codes(self, pair: Pair, model: object) -> Pair:
         """Return the model's own codes for a pair of languages."""
-        source = _code_among(pair[0], self._offered()[0], "-s", f"{model} does not translate from")
-        target = _code_among(pair[1], self._offered(source)[1], "-t", f"{model} does not translate into")
+        source = _code_among(pair[0], self._offered()[0], "-s", model)
+        target = _code_among(pair[1], self._offered(source)[1], "-t", model)
         if source == target:
             raise UserError(f"both languages are {source}; give -s and -t two different ones")
         return source, target
 
     def pairs(self, default: Pair, source: str | None, target: str | None, model: object) -> list[Pair]:
         """Return the pairs that have the languages asked for. Those of `default` keep its spelling, and it is first."""
-        asked = source or default[0], target or default[1]
         if source and target:
-            return [asked]
-        sides, codes = [], self.codes(default, model)
-        for side, (given, offered, flag) in enumerate(
-            zip((source, target), self._offered(), ("-s", "-t"), strict=True)
-        ):
-            refusal = f"{model} does not translate {('from', 'into')[side]}"
-            sides.append([_code_among(given, offered, flag, refusal)] if given else offered or [codes[side]])
+            return [(source, target)]
+        codes = self.codes(default, model)
+        sources, targets = (
+            [_code_among(given, offered, flag, model)] if given else offered or [code]
+            for given, offered, code, flag in zip(
+                (source, target), self._offered(), codes, _FLAGS, strict=True
+            )
+        )
         tasks, spelt = {task[:2] for task in self.tasks}, dict(zip(codes, default, strict=True))
-        found = [(a, b) for a in sides[0] for b in sides[1] if a != b and (not tasks or (a, b) in tasks)]
+        found = [(a, b) for a in sources for b in targets if a != b and (not tasks or (a, b) in tasks)]
         return [(spelt.get(a, a), spelt.get(b, b)) for a, b in sorted(found, key=codes.__ne__)]
 
     def codecs(

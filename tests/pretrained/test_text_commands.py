@@ -209,6 +209,9 @@ def test_fine_tuning_and_distilling(cli, model, tmp_path):
     assert is_in("fr", translator.translate(ENGLISH))
     assert cli("translate", tmp_path / "tuned/model.pt", "-t", "de").refused("en-fr")
 
+    tagged = "--out", tmp_path / "tagged", "--", "--lang-pairs=en-fr"
+    assert cli("run", model.data, *tagged).refused("direction already")
+
     student = "--data", model.data, "--out", tmp_path / "student", "--beam=1", "--max-len-b=1"
     assert cli("distill", model.path, *student, "--arch=dlcl_transformer_tiny", *brief).status == 0
     taught = DataFolder(tmp_path / "student/distilled-data")
@@ -255,6 +258,7 @@ def test_serve_has_its_directions_on_one_copy_of_the_weights(cli, imported, monk
     translators = serve.call_args.args[0]
     assert [each.target.language for each in translators] == ["de", "fr"]
     assert len({id(each.engine.engine) for each in translators}) == 1
+    assert len({id(each.source._subwords) for each in translators}) == 1
     assert all(is_in(each.target.language, each.translate(ENGLISH)) for each in translators)
 
     def pairs(*languages):

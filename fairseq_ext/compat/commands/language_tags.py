@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fairseq_ext.checkpoints import store
 from fairseq_ext.checkpoints.multilingual import TASK, is_multilingual, pairs_of, tag_kinds, tagged_languages
+from fairseq_ext.corpus.manifest import Manifest
 from fairseq_ext.text.directions import choose_pair, languages_of, parse_pairs
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.options import dashed
@@ -25,6 +26,9 @@ def training_problems(args: Namespace) -> Iterator[str]:
     for language in sorted({*languages_of(pairs)} - {*tagged_languages(vars(args))}):
         yield f"{'--lang-dict' if args.lang_dict else '--langs'} lacks {language}, which --lang-pairs has; add it"
     folders = [folder for folder in map(Path, args.data.split(os.pathsep)) if folder.is_dir()]
+    for folder in folders:
+        if (manifest := Manifest.read(folder)) and any(each.prefix for each in manifest.languages.values()):
+            yield f"the rows of {folder} ask for their direction already; drop --task {TASK} and --lang-pairs"
     for pair in pairs if folders else ():
         names = (glob.escape(f"{args.train_subset}.{a}-{b}.") + "*" for a, b in (pair, pair[::-1]))
         if not any(any(folder.glob(name)) for name in names for folder in folders):

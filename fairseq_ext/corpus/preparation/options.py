@@ -11,7 +11,7 @@ from pathlib import Path
 from fairseq_ext.corpus.preparation.filters import LARGE_SHARE, REASONS
 from fairseq_ext.text.cleaning import clean
 from fairseq_ext.text.directions import LANGUAGE_TAG, Pair, languages_of
-from fairseq_ext.text.languages import same_language
+from fairseq_ext.text.languages import best_match, same_language
 from fairseq_ext.text.subwords.codec import Codec
 from fairseq_ext.text.subwords.dictionary import SPECIALS, is_filler
 from fairseq_ext.text.subwords.foreign import with_subwords
@@ -174,7 +174,9 @@ class PrepareOptions:
                 raise UserError(f"--like brings its own vocabulary; remove {dashed(name)}")
         if self.like and self.like[0].imported and any(codec.prefix for codec in self.like):
             theirs = [codec.language for codec in self.like]
-            if not (self.pairs or all(map(same_language, theirs, self.languages))):
+            if not (
+                self.pairs or all(best_match(a, [b]) for a, b in zip(self.languages, theirs, strict=True))
+            ):
                 raise UserError(
                     f"--like knows the prefix of {'-'.join(theirs)} alone; give it the imported model itself"
                 )
