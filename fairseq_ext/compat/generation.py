@@ -110,7 +110,7 @@ def inference_step(
     **kwargs: Any,
 ) -> Any:
     forced = any(each is not None for each in (prefix_tokens, *args, *kwargs.values()))
-    codecs = getattr(task, "checkpoint_codecs", ())
+    codecs: Sequence[Codec] = getattr(task, "checkpoint_codecs", ())
     if codecs and codecs[0].imported:
         _require_prefix(sample["net_input"]["src_tokens"], codecs[0])
         generator.symbols_to_strip_from_output.update(codecs[1].prefix_ids)

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import fairseq_ext
+from fairseq_ext.corpus.folder import DataFolder
 
 MODEL = Path(__file__).parents[1] / "formats/v4/marian.pt"  # It knows little more than ASCII.
 
@@ -48,3 +49,14 @@ def test_a_pair_is_scored_as_it_would_be_translated(translator):
         ["one Łódź “two”", 'one Tom "two"'], ["eins Łódź zwei", "eins Tom zwei"]
     )
     assert dirty == pytest.approx(plain)
+
+
+def test_training_text_is_respelt_and_test_text_is_not(cli, tmp_path):
+    for split, word in ("train", "one"), ("valid", "two"), ("test", "six"):
+        (tmp_path / f"{split}.tsv").write_text(f"a naïve {word}\tÀ “{word}” 東\n", encoding="utf-8")
+    sets = [f"--{split}={tmp_path / split}.tsv" for split in ("train", "valid", "test")]
+    assert cli("prepare", "--like", MODEL, *sets, "--out", tmp_path / "data").status == 0
+    data = DataFolder(tmp_path / "data")
+    found = [data.target_codec.decode(*data.text_ids(split, "de")) for split in ("train", "valid", "test")]
+    assert found == ['A "one" ⁇', 'A "two" ⁇', "⁇ ⁇six⁇ ⁇"]
+    assert (data.sources("train"), data.references("valid")) == (["a naive one"], [["À “two” 東"]])

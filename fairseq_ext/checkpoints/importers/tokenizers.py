@@ -78,7 +78,7 @@ def _steps(step: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
 
 def _rebuilt(fast: dict[str, Any], path: Path) -> bytes:
     """Make again the SentencePiece model that a tokenizer.json was converted from. transformers 5 saves no other."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     model, proto = fast["model"], ModelProto()
     if model["type"] == "Unigram":

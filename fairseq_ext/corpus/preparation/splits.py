@@ -17,6 +17,7 @@ from fairseq_ext.corpus.preparation.spool import Spool
 from fairseq_ext.text.cleaning import clean
 from fairseq_ext.text.subwords.codec import Codec
 from fairseq_ext.text.subwords.dictionary import FIRST_ID, UNK
+from fairseq_ext.text.subwords.unknown import respelt
 from fairseq_ext.text.tokenizers import tokenize
 
 log = logging.getLogger(__name__)
@@ -66,6 +67,7 @@ class SplitWriter:
             for batch in spool.drain(f"encoding {one.name}"):
                 sides = zip(self._codecs, batch, strict=True)
                 ids: Batch = [codec.encode_tokenized(lines, self._options.workers) for codec, lines in sides]
+                self._respell(ids, batch)
                 max_length = min(self._max_length, self._room - len(tag))
                 sources, targets, *texts = one.dropped.by_length([*ids, *batch], ids, max_length, max_ratio)
                 self._add([[tag + row for row in sources] if tag else sources, targets])
@@ -82,6 +84,7 @@ class SplitWriter:
         pairs = zip(tags, rows, strict=True)
         tagged = [(f"{tag} {row[0]}", *row[1:]) if tag and row[0].strip() else row for tag, row in pairs]
         ids = self._encode(tagged)
+        self._respell(ids, [[row[side] for row in tagged] for side in (0, 1)])
         self.dropped.note(ids)
         *ids, tagged, self._rows = self.dropped.by_length(
             [*ids, tagged, rows], ids, self._max_length, math.inf
@@ -141,6 +144,12 @@ class SplitWriter:
 
     def _encode(self, rows: Sequence[Row]) -> Batch:
         return [codec.encode([row[side] for row in rows]) for side, codec in enumerate(self._codecs)]
+
+    def _respell(self, ids: Batch, texts: Batch) -> None:
+        """Give an imported model lookalikes for the characters that it lacks, so that it does not learn to write ⁇."""
+        for codec, rows, lines in zip(self._codecs, ids, texts, strict=True):
+            for number in [n for n, row in enumerate(rows) if UNK in row] if codec.imported else ():
+                (rows[number],) = codec.encode([respelt(lines[number], codec)])
 
     def _add(self, ids: Batch) -> None:
         for writer, prefix, rows in zip(self.sides, self._prefixes, ids, strict=True):
