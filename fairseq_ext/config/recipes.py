@@ -42,7 +42,7 @@ FAST = Schedule(
     scheduler="wind_down",
     share_embeddings=True,
     optimizer="fused_muon",
-    optimizer_flags=(("--muon-momentum", 0.85), ("--muon-lr-scale", 0.55)),
+    optimizer_flags=(("--muon-momentum", 0.85), ("--muon-lr-scale", 0.55), ("--muon-steps", 3)),
     batches=2,
 )
 _ADAM_ONLY = ("fp16_adam_stats", "memory_efficient_fp16", "memory_efficient_bf16")

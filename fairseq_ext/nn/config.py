@@ -51,6 +51,16 @@ _OUR_NORM = Part("--norm-type ln or rms", lambda flags, _: flags["norm_type"] in
 _PLAIN_SCORES = Part("--no-qk-norm", lambda flags, _: not flags["qk_norm"])
 
 
+def _any_sublayer(name: str, letters: str) -> Part:
+    return Part(
+        f"{name} in --{{side}}-pattern",
+        lambda flags, side: any(each in flags[f"{side}_pattern"] for each in letters + "?"),
+    )
+
+
+_CONVOLVED, _SELF_ATTENTION = _any_sublayer("an s, d or f", "sdf"), _any_sublayer("an s or d", "sd")
+
+
 def _has_heads(flags: Any, side: str) -> bool:
     headless = "fdx" if flags["light_cross_attention"] else "fd"
     return any(
@@ -155,6 +165,12 @@ class StackConfig:
         rule=POSITIVE,
         part=Part.flag("qk_norm"),
         changes="training",
+    )
+    short_conv: bool = option(
+        False, "add a convolution over neighbouring tokens to the input of s, d and f", part=_CONVOLVED
+    )
+    value_residual: bool = option(
+        False, "mix the first self-attention's values into those of each later one", part=_SELF_ATTENTION
     )
     branch_init: str = option(
         "xavier",

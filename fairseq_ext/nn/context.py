@@ -1,12 +1,13 @@
 """The context of a sublayer: the masks, the encoder's output and the cache."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fairseq_ext.nn.cache import Cache
+from fairseq_ext.nn.packing import Packing
 
 
 @dataclass
@@ -18,6 +19,9 @@ class Context:
     memory_bias: Tensor | None = None  # [B, 1, 1, S]
     cache: Cache | None = None  # set when decoding step by step; T then counts hypotheses
     alignments: list[Tensor] | None = None  # if a list, cross-attention appends its [B, T, S] weights
+    packing: Packing | None = None  # If set, x is [1, N, d], and the biases are those of the packing's rows.
+    memory_packing: Packing | None = None
+    first_values: dict[str, tuple[nn.Module, Tensor]] = field(default_factory=dict)  # of the first s and d
 
 
 def padding_bias(padding: Tensor | None, dtype: torch.dtype) -> Tensor | None:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from fairseq_ext.nn.cache import Cache
 from fairseq_ext.nn.ops.linear import Linear
+from fairseq_ext.nn.packing import Packed
 from fairseq_ext.nn.stack import Stack
 from fairseq_ext.nn.sublayers import supernet
 from fairseq_ext.nn.vocabulary.embedding import Embedding
@@ -28,13 +29,21 @@ class Encoder(nn.Module):
         self.embed = embed
         self.stack = stack
 
-    def encode(self, tokens: Tensor, cutoff: Tensor | None = None, padded: bool | None = None) -> Memory:
+    def encode(
+        self,
+        tokens: Tensor,
+        cutoff: Tensor | None = None,
+        padded: bool | None = None,
+        packed: Packed | None = None,
+    ) -> Memory:
         """Encode [B, S], padded on either side. Saying whether it is `padded` saves a wait for the GPU."""
         pads = tokens == PAD
         padding = (
             pads if (pads.any() if padded is None else padded) else None
         )  # Attention is faster unmasked.
-        x = self.stack(self.embed(tokens, cutoff=cutoff), padding)
+        x = self.stack(
+            self.embed(tokens, None, cutoff, packed.source if packed else None), padding, packed=packed
+        )
         return Memory(list(x.unbind()) if x.dim() == 4 else [x], padding)
 
     def forward(self, tokens: Tensor) -> Any:
@@ -63,11 +72,16 @@ class Decoder(nn.Module):
         cache: Cache | None = None,
         alignments: list[Tensor] | None = None,
         cutoff: Tensor | None = None,
+        packed: Packed | None = None,
     ) -> Tensor:
         """[B, T], padded on the right -> features [B, T, table width]. With a cache, T counts hypotheses."""
         states, padding = memory or ((), None)
-        x = self.embed(tokens, None if cache is None else cache.position, cutoff)
-        x = self.stack(x, memory=states, memory_padding=padding, cache=cache, alignments=alignments)
+        x = self.embed(
+            tokens, None if cache is None else cache.position, cutoff, packed.target if packed else None
+        )
+        x = self.stack(
+            x, memory=states, memory_padding=padding, cache=cache, alignments=alignments, packed=packed
+        )
         scale = self.embed.config.output_scale
         return self.narrow(x if scale == 1 else x * scale)
 

@@ -29,6 +29,10 @@ class Positions(nn.Module):
         """Change the queries and keys [B, T, 2, heads, c], before the keys are cached."""
         return qk
 
+    def turns(self, length: int, dim: int) -> Tensor | None:
+        """Return `rotate` as complex factors [T, c / 2], for packed sentences. Extensions are never packed."""
+        return None
+
     def logits(self, q: Tensor, cache: Cache | None) -> Tensor | None:
         """Return what to add to the attention logits [B, heads, T, keys] of the queries [B, heads, T, c]."""
         return None
@@ -95,6 +99,9 @@ class Rotary(Positions):
         frequencies = torch.exp(channels * (-math.log(10000) / dim))
         places = torch.arange(length, device=device)[:, None] if cache is None else cache.position
         return places * frequencies
+
+    def turns(self, length: int, dim: int) -> Tensor:
+        return _shared_turns(self.angles, length, dim, torch.device("cpu")).view(length, -1)
 
     def rotate(self, qk: Tensor, cache: Cache | None) -> Tensor:
         _, length, _, _, dim = qk.shape

@@ -13,12 +13,14 @@ from torch.utils.checkpoint import checkpoint
 
 from fairseq_ext.nn.cache import Cache
 from fairseq_ext.nn.config import StackConfig
+from fairseq_ext.nn.connections import CONNECTIONS
 from fairseq_ext.nn.connections.base import BoundLayer
 from fairseq_ext.nn.connections.deepened import before_deepening, build_connection
 from fairseq_ext.nn.context import Context, padding_bias
-from fairseq_ext.nn.ops.norms import build_norm
-from fairseq_ext.nn.positions import BucketBias, positions_of
-from fairseq_ext.nn.sublayers import Layer, Sublayer
+from fairseq_ext.nn.ops.norms import NORMS, build_norm
+from fairseq_ext.nn.packing import Packed
+from fairseq_ext.nn.positions import POSITIONS, BucketBias, positions_of
+from fairseq_ext.nn.sublayers import SUBLAYERS, Layer, Sublayer
 from fairseq_ext.nn.sublayers.supernet import OPEN, Choice, pattern_letters
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.options import check_options
@@ -108,11 +110,13 @@ class Stack(nn.Module):
         memory_padding: Tensor | None = None,
         cache: Cache | None = None,
         alignments: list[Tensor] | None = None,
+        packed: Packed | None = None,
     ) -> Tensor:
         """[B, T, d] -> [B, T, d]; under transparent attention [readers, B, T, d].
 
         `padding` [B, T] and `memory_padding` [B, S] are True at pads. A causal stack must be padded on the
         right, and needs no mask. `memory` holds one [B, S, memory_dim], or one for each layer with an x.
+        A `packed` pass needs no masks, and its tensors are [1, N, d].
         """
         if self.config.causal:
             padding = None
@@ -120,14 +124,22 @@ class Stack(nn.Module):
         if cache is not None and memory_bias is not None:  # The mask must follow the cache's sentences.
             memory_bias = cache.constant(self, memory_bias.clone)
         bias = padding_bias(padding, x.dtype) if cache is None else cache.bias
+        packing, length = None, x.size(1)
+        if packed:
+            packing = packed.target if self.config.causal else packed.source
+            dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+            bias, length = packing.bias(packing, self.config.causal, dtype), packing.length
+            memory_bias = packing.bias(packed.source, False, dtype) if memory else None
         context = Context(
             padding=padding,
             bias=bias,
-            position_bias=None if self.position_bias is None else self.position_bias(x.size(1), bias, cache),
+            position_bias=None if self.position_bias is None else self.position_bias(length, bias, cache),
             memory=memory[0] if memory else None,
             memory_bias=memory_bias,
             cache=cache,
             alignments=alignments,
+            packing=packing,
+            memory_packing=packed.source if packed else None,
         )
         memories = iter(memory if self.memory_rows is None else (memory[row] for row in self.memory_rows))
         read = self.connection.begin()
@@ -141,6 +153,18 @@ class Stack(nn.Module):
                 x = read(self.connection.step(BoundLayer(layer, sublayers, context, self._run), x, read))
             sublayers += len(letters)
         return self.norm(x)
+
+    @property
+    def packs(self) -> bool:
+        """Whether the stack takes packed sentences. An extension's parts expect one sentence a row."""
+        config = self.config
+        parts = (
+            (SUBLAYERS, "".join(config.layers) + config.candidates),
+            (CONNECTIONS, [config.connection]),
+            (POSITIONS, [config.positions]),
+            (NORMS, [config.norm_type]),
+        )
+        return not (config.compile_layers or any(table.providers_of(names) for table, names in parts))
 
     def _run(self, module: nn.Module, *inputs: Any) -> Tensor:
         """Call a layer or a sublayer; in training, compiled or recomputed if the config says so."""

@@ -16,8 +16,9 @@ from torch import Tensor, nn
 from fairseq_ext.nn import Decoder, fused_label_smoothed_loss
 from fairseq_ext.nn.losses.consistency import PAPERS_WEIGHT, fused_consistency_loss
 from fairseq_ext.nn.ops.dropout import Dropout
+from fairseq_ext.nn.packing import Packed
 from fairseq_ext.utils.errors import UserError
-from fairseq_ext.utils.options import NATURAL, RATE, check_rule
+from fairseq_ext.utils.options import NATURAL, POSITIVE, RATE, check_rule
 
 Consistency: Any = ChoiceEnum(["none", *PAPERS_WEIGHT])
 
@@ -31,6 +32,9 @@ class FusedLossConfig(LabelSmoothedCrossEntropyCriterionConfig):
         default=None, metadata={"help": "alpha (default: rdrop 5, simcut 3)"}
     )
     simcut_rate: float = field(default=0.05, metadata={"help": "share of the tokens that simcut zeroes"})
+    join_batches: int = field(
+        default=1, metadata={"help": "on a CPU, run up to this many batches of an update as one pass"}
+    )
 
 
 def _without_bias(features: Tensor, projection: nn.Linear) -> tuple[Tensor, Tensor]:
@@ -68,6 +72,7 @@ class FusedLabelSmoothedCrossEntropy(LabelSmoothedCrossEntropyCriterion):
             raise UserError("--simcut-rate does nothing without --consistency simcut; add that or drop it")
         check_rule("consistency_weight", NATURAL, flags.consistency_weight)
         check_rule("simcut_rate", RATE, flags.simcut_rate)
+        check_rule("join_batches", POSITIVE, flags.join_batches)
         if consistency == "none":
             return
         if flags.report_accuracy:
@@ -92,35 +97,70 @@ class FusedLabelSmoothedCrossEntropy(LabelSmoothedCrossEntropyCriterion):
         if getattr(model, "find_unused_parameters", False) and not two_passes:
             return super().forward(model, sample, reduce)  # DDP would take a stock projection for unused
 
-        targets, real = sample["target"], sample.get("real_targets")
-        if real is None or self.ignore_prefix_size:
-            counted = targets != self.padding_idx
-            counted[:, : self.ignore_prefix_size] = False
-            real = counted.flatten().nonzero()[:, 0]
-        words = targets.flatten()[real]
+        copies = 1 + two_passes  # They share a call, as DDP allows one forward pass for each backward pass.
+        batches = sample.get("packed_batches")
+        features, words = (
+            self._packed(model, batches, copies) if batches else self._padded(model, sample, copies)
+        )
         if two_passes:
-            features = self._twice(model, sample["net_input"]).index_select(1, real)
             objective, loss, nll, kl = fused_consistency_loss(
                 *_without_bias(features, projection), words, self.consistency, self.alpha, self.eps
             )
             sums = {"loss": loss, "nll_loss": nll, "kl": kl}
         else:
-            features = model(**sample["net_input"], features_only=True)[0].flatten(0, 1).index_select(0, real)
-            objective, nll = fused_label_smoothed_loss(*_without_bias(features, projection), words, self.eps)
+            objective, nll = fused_label_smoothed_loss(
+                *_without_bias(features.squeeze(0), projection), words, self.eps
+            )
             sums = {"loss": objective.detach(), "nll_loss": nll}
-        sample_size = len(targets) if self.sentence_avg else sample["ntokens"]
-        counts = {"ntokens": sample["ntokens"], "nsentences": len(targets), "sample_size": sample_size}
-        return objective, sample_size, sums | counts
+        parts = list(batches.values()) if batches else [sample]
+        tokens, sentences = sum(each["ntokens"] for each in parts), sum(len(each["target"]) for each in parts)
+        sample_size = sentences if self.sentence_avg else tokens
+        return (
+            objective,
+            sample_size,
+            sums | {"ntokens": tokens, "nsentences": sentences, "sample_size": sample_size},
+        )
 
-    def _twice(self, model: Any, inputs: dict[str, Tensor]) -> Tensor:
-        """Features [2, B * T, d], from one doubled batch, as DDP allows one forward pass for each backward pass."""
-        doubled = {
-            name: torch.cat([each, each]) if torch.is_tensor(each) else each for name, each in inputs.items()
-        }
-        if self.consistency == "simcut":
-            rates = torch.tensor([0.0, self.simcut_rate], device=inputs["src_tokens"].device)
-            doubled["cutoff"] = rates.repeat_interleave(len(inputs["src_tokens"]))[:, None]
-        return model(**doubled, features_only=True)[0].flatten(0, 1).unflatten(0, (2, -1))
+    def _padded(self, model: Any, sample: dict[str, Any], copies: int) -> tuple[Tensor, Tensor]:
+        """Return the features [copies, n, d] and the words [n] of the targets that count."""
+        inputs, targets, real = sample["net_input"], sample["target"], sample.get("real_targets")
+        if real is None or self.ignore_prefix_size:
+            counted = targets != self.padding_idx
+            counted[:, : self.ignore_prefix_size] = False
+            real = counted.flatten().nonzero()[:, 0]
+        if copies == 2:
+            inputs = {
+                name: torch.cat([each, each]) if torch.is_tensor(each) else each
+                for name, each in inputs.items()
+            }
+            if self.consistency == "simcut":
+                rates = torch.tensor([0.0, self.simcut_rate], device=targets.device)
+                inputs["cutoff"] = rates.repeat_interleave(len(targets))[:, None]
+        features = model(**inputs, features_only=True)[0].flatten(0, 1).unflatten(0, (copies, -1))
+        return features.index_select(1, real), targets.flatten()[real]
+
+    def _packed(self, model: Any, batches: dict[int, Any], copies: int) -> tuple[Tensor, Tensor]:
+        """Return the same as `_padded`, for batches by their place in the update."""
+        places = [2 * place + copy for copy in range(copies) for place in batches]
+        samples = [*batches.values()] * copies
+        sources, previous = (
+            [each["net_input"][name] for each in samples] for name in ("src_tokens", "prev_output_tokens")
+        )
+        packed = Packed(sources, targets := [each["target"] for each in samples], places)
+        features = model(
+            packed.source_tokens(sources),
+            None,
+            packed.target_tokens(previous),
+            packed=packed,
+            features_only=True,
+        )[0]
+        count = packed.target.count // copies
+        features = features.squeeze(0)[: packed.target.count].unflatten(0, (copies, count))
+        words = packed.target_tokens(targets)[0, :count]
+        if self.ignore_prefix_size:
+            counted = torch.from_numpy(packed.target.positions[:count] >= self.ignore_prefix_size)
+            return features[:, counted], words[counted]
+        return features, words
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from fairseq_ext.nn import Cache, Embedding, Stack
 from fairseq_ext.nn.models import Decoder, Encoder, Memory
+from fairseq_ext.nn.packing import Packed
 from fairseq_ext.nn.stack import with_zero_gradients
 
 # "encoder_out": one [S, B, d], or one for each layer that attends; "encoder_padding_mask": [B, S] or nothing
@@ -26,9 +27,10 @@ class DeepEncoder(Encoder, FairseqEncoder):
         src_lengths: Tensor | None = None,
         cutoff: Tensor | None = None,
         src_padded: bool | None = None,
+        packed: Packed | None = None,
         **_: Any,
     ) -> EncoderOut:
-        states, padding = self.encode(src_tokens, cutoff, src_padded)
+        states, padding = self.encode(src_tokens, cutoff, src_padded, packed)
         return {
             "encoder_out": [state.transpose(0, 1) for state in states],
             "encoder_padding_mask": [] if padding is None else [padding],
@@ -71,13 +73,14 @@ class DeepDecoder(Decoder, FairseqIncrementalDecoder):
         cache: Cache | None = None,
         alignments: list[Tensor] | None = None,
         cutoff: Tensor | None = None,
+        packed: Packed | None = None,
     ) -> Tensor:
         """[B, T] -> [B, T, table width]. With a cache that has advanced, T counts hypotheses."""
         memory = None
         if encoder_out:
             states = [state.transpose(0, 1) for state in encoder_out["encoder_out"]]
             memory = Memory(states, next(iter(encoder_out["encoder_padding_mask"]), None))
-        return self.decode(tokens, memory, cache, alignments, cutoff)
+        return self.decode(tokens, memory, cache, alignments, cutoff, packed)
 
     def extract_features(
         self,
@@ -85,6 +88,7 @@ class DeepDecoder(Decoder, FairseqIncrementalDecoder):
         encoder_out: EncoderOut | None = None,
         incremental_state: dict[str, Any] | None = None,
         cutoff: Tensor | None = None,
+        packed: Packed | None = None,
         **_: Any,
     ) -> tuple[Tensor, dict[str, Any]]:
         cache = None
@@ -94,7 +98,7 @@ class DeepDecoder(Decoder, FairseqIncrementalDecoder):
             self.set_incremental_state(incremental_state, "cache", cache)
             cache.advance(prev_output_tokens, self.dtype)
         alignments: list[Tensor] | None = [] if self.need_alignment else None
-        x = self.features(prev_output_tokens, encoder_out, cache, alignments, cutoff)
+        x = self.features(prev_output_tokens, encoder_out, cache, alignments, cutoff, packed)
         return x, {"attn": [alignments[-1].float()] if alignments else None}
 
     def output_layer(self, features: Tensor, **_: Any) -> Tensor:
@@ -107,9 +111,10 @@ class DeepDecoder(Decoder, FairseqIncrementalDecoder):
         incremental_state: dict[str, Any] | None = None,
         features_only: bool = False,
         cutoff: Tensor | None = None,
+        packed: Packed | None = None,
         **_: Any,
     ) -> tuple[Tensor, dict[str, Any]]:
-        x, extra = self.extract_features(prev_output_tokens, encoder_out, incremental_state, cutoff)
+        x, extra = self.extract_features(prev_output_tokens, encoder_out, incremental_state, cutoff, packed)
         if self.training and self.adaptive_softmax is not None:  # a batch may not reach its rare bands
             x = with_zero_gradients(x, self.adaptive_softmax.parameters())
         elif self.training and features_only and torch.distributed.is_initialized():

@@ -47,6 +47,11 @@ class DeepModel(Model, BaseFairseqModel):
 class DeepTransformer(DeepModel, FairseqEncoderDecoderModel):
     sides = TWO_STACKS
 
+    @property
+    def packs(self) -> bool:
+        """Whether `forward` takes packed sentences, which a subclass's may not."""
+        return type(self) is DeepTransformer and all(stack.packs for stack in self.stacks().values())
+
     @classmethod
     def build_model(cls, args: Namespace, task: Any) -> "DeepTransformer":
         source, target = task.source_dictionary, task.target_dictionary

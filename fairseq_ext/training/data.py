@@ -2,13 +2,11 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from fairseq import utils
 
 from fairseq_ext.checkpoints import multilingual
@@ -20,11 +18,10 @@ from fairseq_ext.text.directions import Pair
 from fairseq_ext.text.sentences import split_sentences
 from fairseq_ext.text.subwords.codec import Codec
 from fairseq_ext.text.subwords.dictionary import FIRST_ID
-from fairseq_ext.utils.defaults import PAD, Decoding
+from fairseq_ext.utils.defaults import Decoding
 from fairseq_ext.utils.errors import UserError
 
 _SAMPLED_LINES = 1000
-_SEED_STRIDE = 10_000_019  # This is more than any run's updates, which fairseq adds to the seed.
 
 
 def is_translation(cfg: Any) -> bool:
@@ -115,35 +112,3 @@ class DataFacts:
             checkpoint.directions = self.directions
         checkpoint.record.multi_sentence_share = self.multi_sentence_share
         checkpoint.record.length_ratio = self.length_ratio
-
-
-class SeededBatches(list[Any]):
-    """One rank's share of an update. A batch's seed follows its place in the update, whichever rank has it."""
-
-    def __init__(self, samples: list[Any], trainer: Any) -> None:
-        # At the end of an epoch fairseq would not count a rank's real batches if a filler follows them.
-        real = samples if trainer.is_fsdp else [sample for sample in samples if sample]
-        super().__init__(real or samples[:1])
-        self.seed = trainer.cfg.common.seed + trainer.get_num_updates()
-        self.rank, self.ranks = trainer.data_parallel_rank, trainer.data_parallel_world_size
-
-    def __iter__(self) -> Iterator[Any]:
-        for index, batch in enumerate(super().__iter__()):
-            if place := index * self.ranks + self.rank:  # The first batch keeps fairseq's seed.
-                utils.set_torch_seed(self.seed + place * _SEED_STRIDE)
-            yield batch
-
-
-def with_padding_facts(sample: dict[str, Any]) -> dict[str, Any]:
-    """Add to a batch on the CPU what the model and the loss would otherwise read back from the GPU."""
-    inputs, target = sample.get("net_input", {}), sample.get("target")
-    if (
-        "real_targets" in sample
-        or "prev_output_tokens" not in inputs
-        or not isinstance(target, torch.Tensor)
-        or target.device.type != "cpu"
-    ):
-        return sample
-    real = torch.from_numpy(np.flatnonzero(target.numpy() != PAD))
-    padded = bool((inputs["src_tokens"].numpy() == PAD).any())
-    return sample | {"net_input": inputs | {"src_padded": padded}, "real_targets": real}

@@ -10,6 +10,7 @@ import torch
 from fairseq.modules import LayerDropModuleList
 
 from fairseq_ext.nn import Stack
+from fairseq_ext.training.passes import Passes
 from fairseq_ext.utils.errors import UserError
 
 _BATCHES_AT_ONCE = 4096
@@ -20,6 +21,8 @@ def _advice(cfg: Any, validating: bool) -> str:
     flag, size = "--" + unit.replace("_", "-"), cfg.dataset[unit]
     if validating:
         return f"out of memory in validation; use {flag}-valid {max((cfg.dataset[unit + '_valid'] or size) // 2, 1)}"
+    if (joined := getattr(cfg.criterion, "join_batches", 1)) > 1:
+        return f"out of memory; use --join-batches {joined // 2}, which changes no update"
     return (
         f"out of memory; use {flag} {max(size // 2, 1)} with --update-freq {2 * cfg.optimization.update_freq[0]} "
         "(`fairseq-ext run` derives the latter), which keeps the tokens per update, or add --checkpoint-activations"
@@ -81,7 +84,9 @@ def try_hardest_batches(trainer: Any, epoch_itr: Any) -> None:
     reserve = torch.empty(moments, device=trainer.device)
     with without_layerdrop(model), getattr(model, "no_sync", contextlib.nullcontext)():
         for batch in hardest_batches(dataset, epoch_itr.frozen_batches):
-            sample, _ = trainer._prepare_sample(epoch_itr.collate_fn([dataset[index] for index in batch]))
+            collated = epoch_itr.collate_fn([dataset[index] for index in batch])
+            copies = min(trainer.batches_per_pass, max(trainer.cfg.optimization.update_freq))
+            sample, _ = trainer._prepare_sample(Passes([collated] * copies, trainer)[0])
             trainer.task.train_step(
                 sample, model.train(), trainer.criterion, optimizer, trainer.get_num_updates()
             )

@@ -31,7 +31,7 @@ ALL_DATA = "the data's fingerprint"  # Release 0.1 stored only this one.
 # Our options declare what they change. These flags of fairseq change no loss, or are counted in another form.
 _NO_EFFECT = {
     *("_name", "tpu", "data", "update_freq", "total_num_update", "batch_size", "batch_size_valid"),
-    *("offload_activations", "eval_bleu", "eval_bleu_args", "eval_bleu_print_samples"),
+    *("offload_activations", "join_batches", "eval_bleu", "eval_bleu_args", "eval_bleu_print_samples"),
 }
 # Of these sections only a few flags count; the rest are about logs, files and speed.
 _CHOSEN = {

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from fairseq import optim, utils
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq.distributed import LegacyDistributedDataParallel
 from fairseq.distributed import utils as distributed_utils
 from fairseq.logging import metrics
 from fairseq.modules import LayerDropModuleList
@@ -20,10 +21,13 @@ from fairseq_ext.compat.checkpoints import symbols_of
 from fairseq_ext.compat.recording import record_start
 from fairseq_ext.config.flags import PrecisionConfig, read
 from fairseq_ext.nn.models import Model
-from fairseq_ext.training import budget, memory, precision, preflight, reporting, resume
-from fairseq_ext.training.data import DataFacts, SeededBatches, multilingual_flags, with_padding_facts
+from fairseq_ext.nn.ops.products import few_shapes, has_bf16_units
+from fairseq_ext.training import budget, memory, passes, precision, preflight, reporting, resume
+from fairseq_ext.training.data import DataFacts, multilingual_flags
 from fairseq_ext.training.divergence import DivergenceGuard, warn_of_post_norm
+from fairseq_ext.training.exchange import Exchange, SharedMemory
 from fairseq_ext.training.optimizers import half
+from fairseq_ext.training.optimizers.muon import MuonAndAdam
 from fairseq_ext.training.optimizers.schedule import WindDown
 from fairseq_ext.training.techniques import admin, supernet
 from fairseq_ext.training.techniques.growth import Growth
@@ -107,8 +111,13 @@ class DeepTrainer(CheckedTrainer):
         self.position: dict[str, Any] | None = None  # in the data, after this process's last update
         self.cpu_seconds = 0.0  # of this rank's updates, without any wait for a busy core
         self.stock_layerdrop = any(isinstance(part, LayerDropModuleList) for part in model.modules())
+        as_on_a_gpu = self.cuda or self.cfg.common.fp16 or self.cfg.common.amp
+        self.packs = not as_on_a_gpu and passes.packs(self.cfg, model)
+        self.joins = self.packs and passes.joins(self.cfg, model)
+        self.batches_per_pass = self.cfg.criterion.join_batches if self.joins else 1
         supernet.allow_unused_parameters(self.cfg, model)
-        if read(PrecisionConfig, self.cfg.model).bf16_autocast:
+        self.autocasts = read(PrecisionConfig, self.cfg.model).bf16_autocast
+        if self.autocasts:
             precision.autocasting(self.get_criterion(), self.device)
         reporting.log_blocks(model)
         warn_of_post_norm(self.cfg.model, model)
@@ -123,11 +132,33 @@ class DeepTrainer(CheckedTrainer):
         super()._build_optimizer()
         if type(self._optimizer) is optim.FP16Optimizer and not self.pipeline_model_parallel:
             self._optimizer.__class__ = half.FP16Optimizer
+        if isinstance(muon := self._optimizer.optimizer, MuonAndAdam):
+            muon.bf16 = has_bf16_units() and (self.autocasts or self.cfg.common.bf16)
+            muon.exchange = self.exchange
         self.resumption.adapt_optimizer()
 
+    @functools.cached_property
+    def exchange(self) -> Exchange | None:
+        if self.data_parallel_world_size == 1 or self.cfg.distributed_training.ddp_backend == "slowmo":
+            return None  # Under SlowMo each rank has its own weights.
+        group = self.data_parallel_process_group
+        return (SharedMemory if not self.cuda and SharedMemory.available(group) else Exchange)(group)
+
+    @property
+    def model(self) -> Any:
+        model = super().model
+        wrapper = getattr(model, "module", None)
+        if isinstance(wrapper, LegacyDistributedDataParallel) and isinstance(self.exchange, SharedMemory):
+            wrapper.all_reduce_grads = functools.partial(self.exchange.average_gradients, wrapper.module)
+        return model
+
     def _prepare_sample(self, sample: Any, is_dummy: bool = False) -> Any:
-        if isinstance(sample, dict) and isinstance(self.get_model(), Model):
-            sample = with_padding_facts(sample)
+        if (
+            isinstance(sample, dict)
+            and isinstance(self.get_model(), Model)
+            and "packed_batches" not in sample
+        ):
+            sample = passes.with_padding_facts(sample)
         return super()._prepare_sample(sample, is_dummy)
 
     def get_train_iterator(self, *args: Any, **kwargs: Any) -> Any:
@@ -142,7 +173,7 @@ class DeepTrainer(CheckedTrainer):
         return batches
 
     def train_step(self, samples: list[Any], raise_oom: bool = True) -> Any:
-        if isinstance(samples, SeededBatches):  # --amp is trying its batches again.
+        if isinstance(samples, passes.Passes):  # --amp is trying its batches again.
             return super().train_step(samples, raise_oom)
         if self.position is None and self.epoch_itr is not None:
             self._before_first_update()
@@ -151,8 +182,8 @@ class DeepTrainer(CheckedTrainer):
         grew = self.growth.before_update()
         if self.reordering.before_update() or grew:
             self.guard.restart()  # The loss is expected to jump.
-        with memory.advising(self.cfg), self.guard.reporting_overflow():
-            stats = super().train_step(SeededBatches(samples, self), raise_oom=True)
+        with memory.advising(self.cfg), self.guard.reporting_overflow(), few_shapes(self.packs):
+            stats = super().train_step(passes.Passes(samples, self), raise_oom=True)
         self.cpu_seconds += time.process_time() - started
         if self.epoch_itr is not None:
             self.position = self.epoch_itr.state_dict()
@@ -162,13 +193,15 @@ class DeepTrainer(CheckedTrainer):
         return stats
 
     def _before_first_update(self) -> None:
-        with memory.advising(self.cfg), self.growth.at_full_depth():
+        with memory.advising(self.cfg), self.growth.at_full_depth(), few_shapes(self.packs):
             memory.try_hardest_batches(self, self.epoch_itr)
         if not self.resumption.loaded_weights:
             admin.profile(self)
         self.termination.listen()
 
     def valid_step(self, sample: Any, raise_oom: bool = False) -> Any:
+        if self.packs and passes.can_pack(sample):
+            sample = passes.as_pass({0: sample})
         with memory.advising(self.cfg, validating=True):
             stats = super().valid_step(sample, raise_oom)
         self.guard.observe_validation(stats)

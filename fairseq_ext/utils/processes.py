@@ -10,6 +10,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -46,6 +47,15 @@ def in_threads(function: Callable[[T], U], items: Sequence[T], threads: int) -> 
     else:
         with ThreadPoolExecutor(threads) as pool:
             yield from pool.map(function, items)
+
+
+def usable_memory() -> int:
+    """The bytes of memory that the machine has, or that a container's quota allows."""
+    quotas = [Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")]
+    limits = [path.read_text(encoding="ascii").strip() for path in quotas if path.is_file()]
+    return min(
+        [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *map(int, filter(str.isdecimal, limits))]
+    )
 
 
 def limit_torch_threads() -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import torch
 
+from fairseq_ext.nn.ops.products import has_bf16_units
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.processes import usable_threads
 
@@ -28,7 +29,7 @@ class Machine:
     devices: Devices
     gpus: int  # that train, on all machines
     threads: int  # of this process
-    bf16: bool = False  # whether the GPUs compute in bfloat16
+    bf16: bool = False  # whether the GPUs, or else the CPU, compute in bfloat16
 
     @property
     def device(self) -> str:
@@ -66,8 +67,8 @@ def _slurm(env: Mapping[str, str], gpus: int) -> Devices:
     return Devices(tasks, task == 0, environment={name: str(value) for name, value in variables.items()})
 
 
-def find(gpus: int, wanted: int | None, env: Mapping[str, str] = os.environ) -> Devices:
-    """The ranks for a machine with `gpus` GPUs. On a machine with none, `wanted` ranks share the cores."""
+def find(gpus: int, wanted: int | None, env: Mapping[str, str] = os.environ, threads: int = 1) -> Devices:
+    """The ranks for a machine with `gpus` GPUs. On a machine with none, `wanted` ranks share the `threads`."""
     if "RANK" in env and "WORLD_SIZE" in env:
         if missing := [name for name in ("MASTER_ADDR", "MASTER_PORT") if name not in env]:
             raise UserError(f"RANK and WORLD_SIZE are set, but not {missing[0]}; set it, or unset them")
@@ -81,7 +82,10 @@ def find(gpus: int, wanted: int | None, env: Mapping[str, str] = os.environ) -> 
                 f"--devices {ranks}, but this machine has {gpus} GPUs; use torchrun or Slurm for more"
             )
         here = ("--rdzv-backend=c10d", "--rdzv-endpoint=localhost:0", "--local-addr=localhost")
-        return Devices(ranks, launcher=(*_TORCHRUN, f"--nproc-per-node={ranks}", *here) if ranks > 1 else ())
+        if ranks == 1:
+            return Devices(1)
+        environment = {} if gpus else {"OMP_NUM_THREADS": str(max(threads // ranks, 1))}
+        return Devices(ranks, True, (*_TORCHRUN, f"--nproc-per-node={ranks}", *here), environment)
     if wanted not in (None, devices.ranks):
         raise UserError(f"--devices {wanted} contradicts the launcher's {devices.ranks} ranks; drop it")
     return devices
@@ -90,8 +94,9 @@ def find(gpus: int, wanted: int | None, env: Mapping[str, str] = os.environ) -> 
 def probe(cpu: bool, wanted: int | None) -> Machine:
     """Look at this machine and its launcher. `cpu` is --cpu, and `wanted` is --devices."""
     gpus = 0 if cpu else torch.cuda.device_count()
-    devices, bf16 = find(gpus, wanted), gpus > 0 and torch.cuda.is_bf16_supported(including_emulation=False)
-    return Machine(devices, devices.ranks if gpus else 0, usable_threads(), bf16)
+    devices = find(gpus, wanted, threads=(threads := usable_threads()))
+    bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if gpus else has_bf16_units()
+    return Machine(devices, devices.ranks if gpus else 0, threads, bf16)
 
 
 def accumulation(tokens_per_update: int, ranks: int, max_tokens: int) -> tuple[int, int]:

@@ -66,6 +66,9 @@ OPTIONS = [
     "--encoder-ode rk2 --decoder-ode rk4 --decoder-pattern sxfcxf --decoder-positions relative",
     "--encoder-connection residual --encoder-ode rk4 --encoder-normalize-before --decoder-ode rk2",
     "--normalize-embedding True",
+    "--short-conv --value-residual --encoder-positions rotary --decoder-positions rotary --encoder-normalize-before",
+    "--short-conv --value-residual --encoder-pattern dfcsdf --decoder-pattern dxfcsxdf --delight-dropout 0 "
+    "--qk-norm --decoder-ode rk2 --decoder-positions relative --checkpoint-activations",
     "--encoder-positions bucketed --decoder-positions bucketed --position-buckets 8 --position-reach 12 --no-bias "
     "--norm-type rms --norm-eps 1e-6 --attention-scale 1 --gated-ffn --output-scale 0.5 --start-symbol bos "
     "--encoder-head-dim 6 --decoder-head-dim 10 --decoder-attention-heads 3",

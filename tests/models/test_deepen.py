@@ -28,6 +28,7 @@ OPTIONS = [
     T5,
     {"sinusoids": "marian", "output_bias": True, "share_all_embeddings": True},
     {"encoder_ode": "rk2"},
+    {"short_conv": True, "value_residual": True},
     {"encoder_ode": "rk4", "encoder_positions": "relative", "qk_norm": True},
     {"encoder_layers": 4, "encoder_layers_to_keep": "0,2"},
     {"encoder_layers": 4, "encoder_layers_to_keep": "1,3", "encoder_connection": "deepnorm"},

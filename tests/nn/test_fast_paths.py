@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
@@ -10,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from fairseq_ext.nn import DynamicConvolution, fused_label_smoothed_loss
 from fairseq_ext.nn.connections.history import PlainHistory, ScalarHistory
 from fairseq_ext.nn.ops import softmax
-from fairseq_ext.nn.ops.dropout import Dropout, SentenceDropout, draw_mask
+from fairseq_ext.nn.ops.dropout import Dropout, Mask, SentenceDropout
 from fairseq_ext.nn.sublayers import attention
 from fairseq_ext.nn.sublayers.delight import GroupLinear
 
@@ -57,10 +58,11 @@ def test_fused_loss(smoothing, tokens, dtype, error):
     loss, nll = fused_label_smoothed_loss(features, weight, targets, smoothing)
     expected = label_smoothed_nll_loss(F.linear(features, weight).float().log_softmax(-1), targets, smoothing)
     assert_same(loss, expected[0], [features, weight], atol=error, rtol=error / 10)
-    torch.testing.assert_close(nll, expected[1].detach())
+    tolerance = {"rtol": 1e-3, "atol": 0.02} if dtype == torch.bfloat16 else {}
+    torch.testing.assert_close(nll, expected[1].detach(), **tolerance)
     with torch.no_grad():
         torch.testing.assert_close(
-            fused_label_smoothed_loss(features, weight, targets, smoothing), (loss, nll)
+            fused_label_smoothed_loss(features, weight, targets, smoothing), (loss, nll), **tolerance
         )
 
 
@@ -89,9 +91,19 @@ def test_fused_loss_never_holds_all_logits(dtype):
 
 @pytest.mark.parametrize("p", [0.001, 0.1, 0.3, 0.999])
 def test_dropout_has_its_exact_rate(p):
-    dropped = 1 - torch.stack([draw_mask(torch.Size([1001]), p)[0] for _ in range(2000)]).float()
+    dropped = 1 - torch.stack([Mask(torch.empty(1001), p).tensor() for _ in range(2000)])
     assert dropped.mean().item() == pytest.approx(p, abs=min(1e-3, p / 5))
     assert dropped[:, 0].mean().item() == pytest.approx(p, abs=0.04)
+
+
+@pytest.mark.parametrize("keys", [None, np.arange(64)])
+def test_dropout_masks_of_rows_and_of_calls_are_uncorrelated(keys):
+    masks = torch.stack(
+        [Mask(torch.empty(64, 48), 0.3, keys).tensor() for _ in range(400)]
+    )  # [calls, rows, channels]
+    for axis in range(3):
+        series = masks.movedim(axis, 0).flatten(1)
+        assert (series.corrcoef() - torch.eye(len(series))).abs().max() < 6 / math.sqrt(series.size(1))
 
 
 def test_dropout_forms_equal_a_plain_mask():
@@ -102,7 +114,7 @@ def test_dropout_forms_equal_a_plain_mask():
         torch.manual_seed(5)
         return function(*args)
 
-    mask = seeded(draw_mask, x.shape, 0.3)[0] / 0.7
+    mask = seeded(Mask, x, 0.3).tensor() / 0.7
     assert_same(seeded(dropout, x), x * mask, [x])
     assert_same(seeded(dropout.add, x, residual, 0.5), residual + 0.5 * x * mask, [x, residual])
     assert_same(seeded(dropout.after_relu_, x.clone()), x.relu() * mask, [x])

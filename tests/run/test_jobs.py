@@ -184,6 +184,7 @@ def test_the_precision_follows_the_gpu_unless_told(
 ):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
     monkeypatch.setattr("torch.cuda.is_bf16_supported", lambda including_emulation: has_bf16)
+    monkeypatch.setattr("fairseq_ext.workflows.devices.has_bf16_units", lambda: False)
     request = request_of(toy_data, tmp_path, arch="deep_transformer_tiny", precision="auto", **options)
     plan = make_plan(request)
     assert (plan.recipe.precision, "--bf16" in plan.train) == (expected, expected == "bf16")

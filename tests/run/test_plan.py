@@ -84,7 +84,7 @@ def test_the_default_recipe_is_muon_unless_a_flag_rules_it_out(planned):
     ("minutes", "corpus", "gpus", "size", "dropout", "batch"),
     [
         (3, 2_000_000, 0, "tiny", 0.0, 1024),
-        (60, 2_000_000, 0, "small", 0.1, 2048),
+        (60, 2_000_000, 0, "small", 0.1, 4096),
         (60, 400_000, 0, "tiny", 0.3, 4096),
         (60, 2_000_000, 1, "medium", 0.3, 8192),
         (600, 130_000_000, 8, "base", 0.3, 32_768),

@@ -9,7 +9,7 @@ import torch
 from omegaconf import OmegaConf
 
 from fairseq_ext.checkpoints import store
-from fairseq_ext.nn.ops.orthogonal import orthogonalize
+from fairseq_ext.nn.ops.orthogonal import STEPS, coefficients, orthogonalize
 from fairseq_ext.training.optimizers.adam import FusedAdam
 from fairseq_ext.training.optimizers.muon import FusedMuon, FusedMuonConfig, mark_matrices
 from fairseq_ext.utils.errors import UserError
@@ -19,23 +19,35 @@ from tests.training.helpers import FAST, LAYERS, MODEL, assert_same_run, last, t
 MUON = f"{MODEL} --optimizer fused_muon --disable-validation"
 
 
-def plain_newton_schulz(u):
+def plain_newton_schulz(u, steps=STEPS):
     x = u.double().T if u.size(0) > u.size(1) else u.double()
-    x = x / (x.norm() + 1e-7)
-    for _ in range(5):
+    x = x / (1.02 * (x @ x.T).norm().sqrt() + 1e-7)
+    for first, second, third in coefficients(steps):
         a = x @ x.T
-        x = 3.4445 * x + (-4.7750 * a + 2.0315 * a @ a) @ x
+        x = first * x + (second * a + third * a @ a) @ x
     return (x.T if u.size(0) > u.size(1) else x).float()
 
 
-@pytest.mark.parametrize("shape", [(32, 32), (32, 40), (32, 128), (1, 9)])
-def test_orthogonalisation_is_the_plain_iteration_even_at_low_rank(shape):
+@pytest.mark.parametrize("shape", [(32, 32), (32, 40), (32, 128), (128, 32), (1, 9)])
+@pytest.mark.parametrize("steps", [1, 3, 5])
+def test_orthogonalisation_is_the_plain_iteration_even_at_low_rank(shape, steps):
     torch.manual_seed(0)
     matrices = torch.randn(3, *shape)
     matrices[1] = matrices[1, :1].expand(shape) + 0.01 * matrices[1]
     matrices[2] = 0
-    expected = torch.stack([plain_newton_schulz(each) for each in matrices])
-    torch.testing.assert_close(orthogonalize(matrices), expected, atol=2e-3, rtol=0)
+    expected = torch.stack([plain_newton_schulz(each, steps) for each in matrices])
+    torch.testing.assert_close(orthogonalize(matrices, steps), expected, atol=2e-3, rtol=0)
+    rounded = orthogonalize(matrices.bfloat16(), steps).float()
+    assert torch.linalg.svdvals(rounded).max() < 1.3
+    assert (rounded * matrices).sum() >= 0.65 * torch.linalg.svdvals(matrices).sum() * (steps > 1)
+
+
+@pytest.mark.parametrize(("steps", "least"), [(1, 0.16), (2, 0.04), (3, 0.01), (4, 0.0024), (6, 0.0024)])
+def test_singular_values_end_near_one(steps, least):
+    values = torch.linspace(least, 1, 20_000, dtype=torch.float64)
+    for a, b, c in coefficients(steps):
+        values = a * values + b * values**3 + c * values**5
+    assert values.min() > 0.66 and values.max() < 1.24
 
 
 @pytest.mark.parametrize("batch_elements", [1, 1 << 20])

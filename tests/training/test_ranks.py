@@ -39,6 +39,8 @@ FAMILIES = {
     "grown": f"--arch sdt_transformer_tiny --encoder-layers 3 --encoder-history-block-size 1 --grow-by 1 {BOTH}",
     "muon": f"--arch ode_transformer_tiny --encoder-layers 2 --qk-norm {BOTH} "
     "--optimizer fused_muon --lr 1e-3 --consistency simcut",
+    "joined": f"--arch fast_transformer_tiny --short-conv --value-residual {BOTH} --join-batches 2 "
+    "--optimizer fused_muon --lr 1e-3 --weight-decay 0.1",
     "admin": f"--arch admin_transformer_tiny --encoder-layers 2 --admin-init profile {BOTH} "
     "--decoder-connection attention_residual",
     "stock": f"--arch transformer --encoder-layers 3 {BOTH}",
@@ -46,7 +48,8 @@ FAMILIES = {
 }
 # torch's is the stricter one, as it waits for every gradient.
 BACKENDS = {
-    name: ["pytorch_ddp"] + ["legacy_ddp"] * (name in ("dlcl", "grown", "stock", "lm")) for name in FAMILIES
+    name: ["pytorch_ddp"] + ["legacy_ddp"] * (name in ("dlcl", "grown", "joined", "stock", "lm"))
+    for name in FAMILIES
 }
 # With its usual epsilon Adam blows the rounding error of a gradient that should be zero up to a whole step.
 COMMON = "--cpu --dropout 0.1 --adam-eps 1e-4 --max-update 5"

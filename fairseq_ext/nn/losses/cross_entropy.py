@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from fairseq_ext.nn.ops.products import linear, multiply, sum_outer, summing_in_float32
 
 _CPU_ROWS, _GPU_ROWS = 256, 1024
+_ROW_STEP = 32  # The last chunk is padded to a multiple, so that oneDNN meets few shapes.
 _HALF_FACTOR = 2.0**14
 
 
@@ -45,6 +46,18 @@ def plain_loss(features: Tensor, weight: Tensor, targets: Tensor, smoothing: flo
     )
 
 
+def _softmax_(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Overwrite logits [N, V] with their softmax. Return the sums of the targets' [N, 1] logits and of their NLL."""
+    chosen = logits.gather(1, targets).float().sum()
+    if (
+        logits.dtype == torch.bfloat16
+    ):  # Maxima are slow in it. The NLL that is logged then ends at 87 a token.
+        probs = torch.softmax(logits, 1, out=logits).gather(1, targets).float()
+        return chosen, -probs.clamp_min_(torch.finfo().tiny).log_().sum()
+    top = logits.amax(1)
+    return chosen, (top - torch.softmax(logits, 1, out=logits).amax(1).log()).sum() - chosen
+
+
 class _LossWithGradients(torch.autograd.Function):
     """The loss, with each chunk's gradients taken in the forward pass, so that no logits are stored or recomputed."""
 
@@ -53,33 +66,34 @@ class _LossWithGradients(torch.autograd.Function):
         ctx: Any, features: Tensor, weight: Tensor, targets: Tensor, smoothing: float, rows: int
     ) -> tuple[Tensor, Tensor]:
         extra, uniform = _shares(smoothing, len(weight))
-        weight_sum, feature_sum = weight.sum(0), features.sum(0)
+        count, wants_weight_grad = len(features), ctx.needs_input_grad[1]
+        weight_sum, feature_sum = weight.sum(0).float(), features.sum(0).float()
+        features = F.pad(features, (0, 0, 0, -count % _ROW_STEP))
         # The uniform term has rank one, and needs no pass over the logits.
-        features_grad = (-uniform * weight_sum).repeat(len(features), 1)
-        weight_grad = (-uniform * feature_sum).repeat(len(weight), 1)
+        features_grad = (-uniform * weight_sum).to(weight.dtype).repeat(len(features), 1)
+        weight_grad = (-uniform * feature_sum).to(weight.dtype).repeat(len(weight) * wants_weight_grad, 1)
         buffer = features.new_empty(min(rows, len(features)), len(weight))
-        normalizers, target_logits = features.new_zeros(2).unbind()
+        nll, target_logits = weight_sum.new_zeros(2).unbind()
         for x, target, x_grad in zip(
             features.split(rows), targets[:, None].split(rows), features_grad.split(rows), strict=True
         ):
             logits = multiply(x, weight.T, buffer[: len(x)])
-            target_logits += logits.gather(1, target).sum()
-            top = logits.amax(1)
-            probs = torch.softmax(logits, 1, out=logits)
-            normalizers += (top - probs.amax(1).log()).sum()
-            logits_grad = probs.scatter_add_(1, target, probs.new_full(target.shape, -extra))
-            multiply(logits_grad, weight, x_grad, add=True)
-            sum_outer(logits_grad, x, weight_grad, add=True)
-        ctx.save_for_backward(features_grad, weight_grad)
-        nll = normalizers - target_logits
+            chosen, chunk_nll = _softmax_(logits[: len(target)], target)
+            nll += chunk_nll
+            target_logits += chosen
+            logits[torch.arange(len(target), device=x.device), target[:, 0]] -= extra
+            multiply(logits, weight, x_grad, add=True)
+            if wants_weight_grad:
+                sum_outer(logits, x, weight_grad, add=True)
+        ctx.save_for_backward(features_grad[:count], weight_grad if wants_weight_grad else None)
         ctx.mark_non_differentiable(nll)
-        return normalizers - extra * target_logits - uniform * (feature_sum @ weight_sum), nll
+        return nll + (1 - extra) * target_logits - uniform * (feature_sum @ weight_sum), nll
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         features_grad, weight_grad = ctx.saved_tensors
-        return grad * features_grad, grad * weight_grad, None, None, None
+        return grad * features_grad, None if weight_grad is None else grad * weight_grad, None, None, None
 
 
 class _HalfLossWithGradients(torch.autograd.Function):
@@ -133,9 +147,10 @@ def fused_label_smoothed_loss(
     if torch.is_grad_enabled() and features.dtype != torch.float64:
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else features.dtype
         with torch.autocast(device, enabled=False):
-            return _HalfLossWithGradients.apply(
-                features.to(dtype), weight.to(dtype), targets, smoothing, rows
+            kind = (
+                _LossWithGradients if features.is_cpu and dtype == torch.bfloat16 else _HalfLossWithGradients
             )
+            return kind.apply(features.to(dtype), weight.to(dtype), targets, smoothing, rows)
     chunks = zip(features.split(rows), targets.split(rows), strict=True)
     sums = (plain_loss(x, weight, target, smoothing) for x, target in chunks)
     loss, nll = (torch.stack(parts).sum() for parts in zip(*sums, strict=True))

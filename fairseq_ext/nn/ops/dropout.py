@@ -1,7 +1,8 @@
 """Dropout. On a CPU torch spends more on its random numbers than on anything but matrix products.
 
-Here a mask costs 8 random bits an element, is kept as one byte, and is applied in the same pass as the
-operation next to it. The bits are seeded from torch's generator, so seeds and recomputation work as usual.
+Here each call draws one short random sequence, and each row of its mask is a window of that sequence. So a mask costs a
+copy, and the backward pass makes it again. The sequence is seeded from torch's generator, so seeds and recomputation
+work as usual.
 """
 
 from typing import Any
@@ -11,32 +12,50 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_LEVELS = 256
+from fairseq_ext.nn.packing import Packing
+
+_START_BITS = 15  # A window starts at one of 2 ** 15 places.
+_WINDOW = 1024  # the length of a window, unless each token has its own
+_LEVELS = 1 << 16
 
 
-def draw_mask(shape: torch.Size, p: float) -> tuple[Tensor, float]:
-    """Draw a uint8 mask with ones where an element is kept. Also return the factor that preserves the mean."""
-    count = shape.numel()
-    generator = np.random.SFC64(int(torch.randint(1 << 62, ())))
-    # p is rounded to 256ths, up or down at random, so that every element's chance is still exactly p.
-    threshold = int(p * _LEVELS + generator.random_raw() / 2**64)
-    bits = generator.random_raw((count + 7) // 8).view(np.uint8)[:count]
-    np.greater_equal(bits, threshold, out=bits.view(bool))
-    return torch.from_numpy(bits).view(shape), 1 / (1 - p)
+class Mask:
+    """A mask in the shape and type of x, with ones where an element is kept.
+
+    With `keys` [N] for an x of N rows, a row's window follows from its key, wherever the row stands.
+    """
+
+    def __init__(self, x: Tensor, p: float, keys: np.ndarray | None = None) -> None:
+        self.shape, self.dtype = x.shape, x.dtype
+        generator = np.random.SFC64(int(torch.randint(1 << 62, ())))
+        multiplier = np.uint64(generator.random_raw() | 1)
+        width = _WINDOW if keys is None else x.size(-1)
+        draws = generator.random_raw(((1 << _START_BITS) + width + 3) // 4).view(np.uint16)
+        kept = torch.from_numpy((draws >= min(round(p * _LEVELS), _LEVELS - 1)).view(np.uint8)).to(x.dtype)
+        size = kept.element_size()
+        self._windows = np.ndarray(
+            1 << _START_BITS, f"V{width * size}", kept.view(torch.uint8).numpy(), 0, size
+        )
+        # The top bits of a product with a random odd number are a universal hash.
+        numbers = generator.random_raw(-(-x.numel() // width)) if keys is None else keys.view(np.uint64)
+        self._starts = (numbers * multiplier >> np.uint64(64 - _START_BITS)).view(np.int64)
+
+    def tensor(self) -> Tensor:
+        flat = torch.from_numpy(self._windows[self._starts].view(np.uint8)).view(self.dtype)
+        return flat[: self.shape.numel()].view(self.shape)
 
 
 class _MaskAdd(torch.autograd.Function):
     """The fused operation residual + scale * mask * x."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, residual: Tensor, mask: Tensor, scale: float) -> Tensor:
-        ctx.save_for_backward(mask)
-        ctx.scale = scale
-        return torch.addcmul(residual, x, mask, value=scale)
+    def forward(ctx: Any, x: Tensor, residual: Tensor, mask: Mask, scale: float) -> Tensor:
+        ctx.mask, ctx.scale = mask, scale
+        return torch.addcmul(residual, x, mask.tensor(), value=scale)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        masked = torch.addcmul(grad.new_zeros(()), grad, *ctx.saved_tensors, value=ctx.scale)
+        masked = torch.addcmul(grad.new_zeros(()), grad, ctx.mask.tensor(), value=ctx.scale)
         return masked, grad if ctx.needs_input_grad[1] else None, None, None
 
 
@@ -44,8 +63,8 @@ class _ReluMask(torch.autograd.Function):
     """The fused, in-place scale * mask * relu(x). Its zeros show where the gradient is zero, so no mask is kept."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, mask: Tensor, scale: float) -> Tensor:
-        torch.addcmul(x.new_zeros(()), x, mask, value=scale, out=x).relu_()
+    def forward(ctx: Any, x: Tensor, mask: Mask, scale: float) -> Tensor:
+        torch.addcmul(x.new_zeros(()), x, mask.tensor(), value=scale, out=x).relu_()
         ctx.mark_dirty(x)
         ctx.save_for_backward(x)
         ctx.scale = scale
@@ -57,6 +76,8 @@ class _ReluMask(torch.autograd.Function):
 
 
 class Dropout(nn.Module):
+    """Dropout. Given the `packing` of x [1, N, d], a token's mask does not depend on the other batches in the pass."""
+
     def __init__(self, p: float) -> None:
         super().__init__()
         self.p = p
@@ -68,22 +89,24 @@ class Dropout(nn.Module):
     def uses_fast_mask(self, x: Tensor) -> bool:
         return self.rate > 0 and x.is_cpu and not torch.compiler.is_compiling()
 
-    def forward(self, x: Tensor) -> Tensor:
+    def _mask(self, x: Tensor, packing: Packing | None) -> Mask:
+        return Mask(x, self.p, packing.keys if packing else None)
+
+    def forward(self, x: Tensor, packing: Packing | None = None) -> Tensor:
         if self.uses_fast_mask(x):
-            return _MaskAdd.apply(x, x.new_zeros(()), *draw_mask(x.shape, self.p))
+            return _MaskAdd.apply(x, x.new_zeros(()), self._mask(x, packing), 1 / (1 - self.p))
         return F.dropout(x, self.p) if self.rate else x
 
-    def add(self, x: Tensor, residual: Tensor, scale: float) -> Tensor:
+    def add(self, x: Tensor, residual: Tensor, scale: float, packing: Packing | None = None) -> Tensor:
         """Compute residual + scale * dropout(x)."""
         if self.uses_fast_mask(x):
-            mask, factor = draw_mask(x.shape, self.p)
-            return _MaskAdd.apply(x, residual, mask, scale * factor)
+            return _MaskAdd.apply(x, residual, self._mask(x, packing), scale / (1 - self.p))
         return torch.add(residual, self.forward(x) if self.training else x, alpha=scale)
 
-    def after_relu_(self, x: Tensor) -> Tensor:
+    def after_relu_(self, x: Tensor, packing: Packing | None = None) -> Tensor:
         """Compute dropout(relu(x)), overwriting x."""
         if self.uses_fast_mask(x):
-            return _ReluMask.apply(x, *draw_mask(x.shape, self.p))
+            return _ReluMask.apply(x, self._mask(x, packing), 1 / (1 - self.p))
         return self.forward(x.relu_())
 
     def extra_repr(self) -> str:
@@ -93,5 +116,9 @@ class Dropout(nn.Module):
 class SentenceDropout(Dropout):
     """Dropout with one mask for each sentence and channel, shared by all positions."""
 
-    def forward(self, x: Tensor) -> Tensor:  # [B, T, d]
-        return x * F.dropout(x.new_ones(x.size(0), 1, x.size(2)), self.p) if self.rate else x
+    def forward(self, x: Tensor, packing: Packing | None = None) -> Tensor:  # [B, T, d]
+        if not self.rate:
+            return x
+        if packing:
+            return x * F.dropout(x.new_ones(len(packing.lengths), x.size(2)), self.p)[packing.sentences]
+        return x * F.dropout(x.new_ones(x.size(0), 1, x.size(2)), self.p)

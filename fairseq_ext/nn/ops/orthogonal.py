@@ -1,45 +1,61 @@
-"""Muon's approximate orthogonalisation: five Newton-Schulz steps (Jordan et al. 2024).
+"""Muon's approximate orthogonalisation by Newton-Schulz steps (Jordan et al. 2024).
 
-    X = U / |U|,  then five times:  A = X X^T,  X = (a + b A + c A^2) X
+    X = U / sqrt(|U U^T|),  then in each step:  A = X X^T,  X = (a + b A + c A^2) X
 
-Singular values from 0.003 up end between 0.68 and 1.21.
+As in Polar Express (Amsel et al. 2025), each step has its own a, b and c: the odd quintic nearest to a constant over
+the singular values that reach it, with 2% of room for rounding. Singular values from 0.16, 0.04, 0.01 and 0.0024 up
+end between 0.66 and 1.24 after one, two, three and four steps.
 """
 
 import contextlib
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from fairseq_ext.nn.ops.products import suits_onednn, through_onednn
 
-STEPS = 5
-_A, _B, _C = 3.4445, -4.7750, 2.0315
+STEPS = 3
+_LAST_TO_FIRST = (  # Further steps repeat the lowest row.
+    (4.4899, -10.0008, 6.7460),
+    (4.0199, -11.1425, 8.1030),
+    (4.1367, -12.0845, 8.9281),
+    (4.1648, -12.3186, 9.1342),
+)
+_ROOM = 1.02
 
 
-def _polynomial(gram: Tensor) -> Tensor:
-    factor = torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C)
-    factor.diagonal(dim1=1, dim2=2).add_(_A)
+def coefficients(steps: int) -> list[tuple[float, float, float]]:
+    return [_LAST_TO_FIRST[min(left, len(_LAST_TO_FIRST)) - 1] for left in range(steps, 0, -1)]
+
+
+def _polynomial(gram: Tensor, a: float, b: float, c: float) -> Tensor:
+    factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+    factor.diagonal(dim1=1, dim2=2).add_(a)
     return factor
 
 
 def orthogonalize(matrices: Tensor, steps: int = STEPS) -> Tensor:
-    """Orthogonalise [N, m, n] with m <= n. A GPU iterates in bfloat16, which most CPUs only emulate."""
-    with through_onednn() if suits_onednn(matrices, matrices.size(1)) else contextlib.nullcontext():
-        return _iterated(matrices, steps)
+    """Orthogonalise [N, m, n], in their own type."""
+    with through_onednn() if suits_onednn(matrices, min(matrices.shape[1:])) else contextlib.nullcontext():
+        return _iterated(matrices, coefficients(steps))
 
 
-def _iterated(matrices: Tensor, steps: int) -> Tensor:
-    x = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-7)
-    if x.is_cpu and x.size(2) > 1.5 * x.size(1):
-        # Each step multiplies X by a polynomial of A, so all but two products can be m x m.
-        gram = x @ x.mT
-        total = factor = _polynomial(gram)
-        for _ in range(steps - 1):
+def _iterated(x: Tensor, steps: list[tuple[float, float, float]]) -> Tensor:
+    tall = x.size(1) > x.size(2)  # Transposing would cost more than a product, so the sides change instead.
+    times: Callable[[Tensor, Tensor], Tensor] = (lambda left, right: right @ left) if tall else torch.bmm
+    gram = times(x, x.mT)
+    square = torch.linalg.matrix_norm(gram, keepdim=True).mul_(_ROOM**2).add_(1e-14)
+    gram, scale = gram.div_(square), square.rsqrt()
+    # Each step multiplies X by a polynomial of A. So with a long X, a few steps can share its two long products.
+    # Rounding errors in A grow with each of them, and bfloat16 bears only two.
+    shared = 1 if max(x.shape[1:]) <= 1.5 * min(x.shape[1:]) else 2 if x.dtype == torch.bfloat16 else 4
+    for first in range(0, len(steps), shared):
+        gram = times(x, x.mT) if first else gram
+        total = factor = _polynomial(gram, *steps[first])
+        for step in steps[first + 1 : first + shared]:
             gram = factor @ gram @ factor
-            factor = _polynomial(gram)
+            factor = _polynomial(gram, *step)
             total = factor @ total
-        return total @ x
-    x = x if x.is_cpu else x.bfloat16()
-    for _ in range(steps):
-        x = _polynomial(x @ x.mT) @ x
-    return x.to(matrices.dtype)
+        x = times(total if first else total.mul_(scale), x)
+    return x

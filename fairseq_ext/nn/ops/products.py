@@ -5,6 +5,7 @@ few round numbers of rows. The rest is padded, or left to MKL.
 """
 
 import contextlib
+import contextvars
 import functools
 import threading
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from torch.nn import functional as F
 LEAST_WORK = 3_000_000  # Below this many multiply-adds, a call costs more than it saves.
 _LEAST_ROWS = 16
 _SETTING = threading.RLock()
+_FEW_SHAPES = contextvars.ContextVar("few_shapes", default=False)
 
 
 @contextlib.contextmanager
@@ -43,6 +45,11 @@ def summing_in_float32() -> Iterator[None]:
         yield
 
 
+def has_bf16_units() -> bool:
+    """Tell whether this CPU multiplies bfloat16 in hardware. Every CPU with AMX has AVX-512's instructions too."""
+    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+
+
 @functools.cache
 def onednn_is_faster() -> bool:
     """Tell whether this is an AMD processor with AVX-512, on which oneDNN keeps all of float32's bits."""
@@ -56,11 +63,26 @@ def onednn_is_faster() -> bool:
         return torch.equal(needs_all_bits @ torch.eye(256, dtype=torch.float32, device="cpu"), needs_all_bits)
 
 
+@contextlib.contextmanager
+def few_shapes(wanted: bool = True) -> Iterator[None]:
+    """Promise that all products in here have a few round shapes, so that oneDNN can take them as they are."""
+    with contextlib.ExitStack() as scope:
+        if wanted and onednn_is_faster():
+            scope.enter_context(through_onednn())
+            scope.callback(_FEW_SHAPES.reset, _FEW_SHAPES.set(True))
+        yield
+
+
+def onednn_takes_all() -> bool:
+    return _FEW_SHAPES.get()
+
+
 def suits_onednn(x: Tensor, work: int) -> bool:
     """Tell whether oneDNN should multiply x [..., I], at `work` multiply-adds for each element."""
     return (
         not torch.compiler.is_compiling()
         and x.is_cpu
+        and not onednn_takes_all()
         and x.numel() * work >= LEAST_WORK
         and x.numel() >= _LEAST_ROWS * x.size(-1)
         and x.dtype == torch.float32
@@ -82,7 +104,7 @@ def _round_rows(rows: int) -> int:
 def multiply(a: Tensor, b: Tensor, out: Tensor, add: bool = False) -> Tensor:
     """Write a [N, I] @ b [I, O] into out [N, O], or `add` it."""
     if not (rows := suits_onednn(a, b.size(1)) and _round_rows(len(a))):
-        return out.addmm_(a, b, beta=int(add))
+        return out.addmm_(a, b) if add else torch.mm(a, b, out=out)
     with through_onednn():
         out[:rows].addmm_(a[:rows], b, beta=int(add))
     if rows < len(a):

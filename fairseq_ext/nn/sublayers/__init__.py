@@ -13,7 +13,7 @@ from fairseq_ext.nn.ops.norms import QkNorm, build_norm
 from fairseq_ext.nn.positions import positions_of
 from fairseq_ext.nn.sublayers.attention import CrossAttention, SelfAttention
 from fairseq_ext.nn.sublayers.branch import Branch
-from fairseq_ext.nn.sublayers.convolution import DynamicConvolution
+from fairseq_ext.nn.sublayers.convolution import DynamicConvolution, ShortConvolution
 from fairseq_ext.nn.sublayers.delight import DExTra, block_scale, default_max_groups
 from fairseq_ext.nn.sublayers.feed_forward import FeedForward, GatedFeedForward
 from fairseq_ext.utils.errors import UserError
@@ -48,6 +48,7 @@ def _self_attention(config: StackConfig, ordinal: int) -> Branch:
         causal=config.causal,
         head_dim=config.head_dim,
         positions=positions_of(config),
+        value_residual=config.value_residual,
         **_attention_options(config),
     )
 
@@ -116,6 +117,7 @@ def _delight_attention(config: StackConfig, ordinal: int) -> Branch:
         causal=config.causal,
         unit=unit,
         positions=positions_of(config),
+        value_residual=config.value_residual,
         **_attention_options(config),
     )
 
@@ -157,6 +159,8 @@ class Sublayer(nn.Module):
         self.residual_scale = connection.residual_scale
         self.branch_scale = config.ffn_scale if letter == "f" else 1.0
         self.norm = build_norm(config)
+        convolves = config.short_conv and letter in "sdf"
+        self.conv = ShortConvolution(config.embed_dim, config.causal) if convolves else None
         self.branch = SUBLAYERS[letter].build(config, ordinal)
         self.scale_initial_weights(config, connection)
         rate = config.ffn_dropout if letter == "f" else None
@@ -176,13 +180,15 @@ class Sublayer(nn.Module):
         return self
 
     def forward(self, x: Tensor, context: Context, skip_path: bool = True) -> Tensor:
+        h = self.norm(x) if self.normalize_before else x
+        out = self.branch(h if self.conv is None else self.conv(h, context), context)
         if not skip_path:
-            out = self.dropout(self.branch(self.norm(x) if self.normalize_before else x, context))
+            out = self.dropout(out, context.packing)
             return out if self.branch_scale == 1 else out * self.branch_scale
         if self.normalize_before:
-            return self.dropout.add(self.branch(self.norm(x), context), x, self.branch_scale)
+            return self.dropout.add(out, x, self.branch_scale, context.packing)
         residual = x if self.residual_scale == 1 else x * self.residual_scale
-        return self.norm(self.dropout.add(self.branch(x, context), residual, self.branch_scale))
+        return self.norm(self.dropout.add(out, residual, self.branch_scale, context.packing))
 
 
 class Layer(nn.ModuleList):

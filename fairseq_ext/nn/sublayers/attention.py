@@ -14,6 +14,7 @@ from fairseq_ext.nn.context import Context
 from fairseq_ext.nn.ops.dropout import Dropout
 from fairseq_ext.nn.ops.linear import Linear
 from fairseq_ext.nn.ops.norms import QkNorm
+from fairseq_ext.nn.ops.products import onednn_takes_all
 from fairseq_ext.nn.ops.softmax import softmax
 from fairseq_ext.nn.positions import Positions
 from fairseq_ext.nn.sublayers.branch import Branch
@@ -36,20 +37,30 @@ def attention_weights(q: Tensor, k: Tensor, bias: Tensor | None, causal: bool, s
     return softmax(scores * scale if bias is None else torch.add(bias, scores, alpha=scale))
 
 
+def _short(q: Tensor) -> int:
+    """Return the most queries for which two batched products beat torch's fused CPU kernel."""
+    return 1024 if q.dtype == torch.bfloat16 else 128 if onednn_takes_all() else SHORT_QUERY
+
+
+def _weighted(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, causal: bool, dropout: Dropout, scale: float
+) -> Tensor:
+    """Attend from q [B, heads, T, c] to k and v [B, heads, S, c]: [B, heads, T, c]. `causal` excludes a bias."""
+    # torch's fused CPU kernel has no dropout.
+    if dropout.uses_fast_mask(q) or (
+        q.is_cpu and not torch.compiler.is_compiling() and q.size(2) <= _short(q)
+    ):
+        weights = dropout(attention_weights(q, k, bias, causal, scale))
+        return torch.bmm(weights.flatten(0, 1), v.flatten(0, 1)).view(q.shape)
+    with contextlib.nullcontext() if q.is_cpu else sdpa_kernel(_KERNELS):
+        return F.scaled_dot_product_attention(q, k, v, bias, dropout.rate, is_causal=causal, scale=scale)
+
+
 def attend(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, causal: bool, dropout: Dropout, scale: float
 ) -> Tensor:
-    """Attend from q [B, heads, T, c] to k and v [B, heads, S, c]: [B, T, heads * c]. `causal` excludes a bias."""
-    # torch's fused CPU kernel has no dropout, and loses to two batched products on short inputs.
-    if dropout.uses_fast_mask(q) or (
-        q.is_cpu and not torch.compiler.is_compiling() and q.size(2) <= SHORT_QUERY
-    ):
-        weights = dropout(attention_weights(q, k, bias, causal, scale))
-        heads = torch.bmm(weights.flatten(0, 1), v.flatten(0, 1)).view(q.shape)
-    else:
-        with contextlib.nullcontext() if q.is_cpu else sdpa_kernel(_KERNELS):
-            heads = F.scaled_dot_product_attention(q, k, v, bias, dropout.rate, is_causal=causal, scale=scale)
-    return heads.transpose(1, 2).flatten(2)
+    """Attend as `_weighted` does, and put the heads side by side: [B, T, heads * c]."""
+    return _weighted(q, k, v, bias, causal, dropout, scale).transpose(1, 2).flatten(2)
 
 
 class Kernel(nn.Module):
@@ -94,6 +105,14 @@ class Kernel(nn.Module):
 
     def to_memory(self, q: Tensor, project: Callable[[], Tensor], context: Context) -> Tensor:
         """Attend from q [B, T, d] to the keys and values [B, S, 2 d] that `project` computes."""
+        if context.packing and context.memory_packing:
+            (q,), (k, v) = (
+                context.packing.to_rows(self.unpack(q)),
+                context.memory_packing.to_rows(self.unpack(project())),
+            )
+            return context.packing.to_tokens(
+                _weighted(q, k, v, context.memory_bias, False, self.dropout, self.scale)
+            )
         q = self.by_head(q)
         if context.cache is None:
             k, v = (part.transpose(1, 2) for part in self.unpack(project()).unbind(2))
@@ -120,6 +139,7 @@ class SelfAttention(Branch):
         head_dim: int | None = None,
         scale: float | None = None,
         bias: bool = True,
+        value_residual: bool = False,
     ) -> None:
         super().__init__()
         self.heads = heads
@@ -132,32 +152,62 @@ class SelfAttention(Branch):
         self.kernel = Kernel(heads, self.inner_dim // heads, dropout, scale)
         self.out = Linear(self.inner_dim, dim, bias=bias)
         self.qk_norm = qk_norm
+        self.value_mix = nn.Parameter(torch.full((2,), 0.5)) if value_residual else None
         self.changes_qk = qk_norm is not None or positions.rotate is not Positions.rotate
         self.adds_logits = positions.logits is not Positions.logits
 
-    def _project(self, x: Tensor, cache: Cache | None) -> Sequence[Tensor]:
+    def _mixed(self, v: Tensor, context: Context) -> Tensor:
+        """Apply the value residual, a V + b V_1 (Zhou et al. 2024). V_1 is from the first sublayer that runs.
+
+        That one mixes with itself, which starts as no change. So all layers are alike, and can be moved or skipped.
+        """
+        if self.value_mix is None:
+            return v
+        kind = "s" if self.unit is None else "d"  # Their values have different widths.
+        owner, first = context.first_values.get(kind, (self, v))
+        if owner is self:
+            context.first_values[kind] = self, v
+            return v * self.value_mix.sum()
+        return torch.addcmul(self.value_mix[0] * v, self.value_mix[1], first)
+
+    def _project(self, x: Tensor, context: Context) -> Sequence[Tensor]:
         """Return the queries, keys and values. They stay one tensor if nothing needs them apart."""
         qkv = self.qkv(x if self.unit is None else self.unit(x))  # [B, T, 3 d]
+        if context.packing:  # The three are [R, heads, L, c].
+            turns = self.positions.turns(context.packing.length, self.kernel.head_dim)
+            q, k, v = context.packing.to_rows(self.kernel.unpack(qkv), turns)
+            if self.qk_norm is not None:  # It commutes with the rotation.
+                q, k = self.qk_norm.scale(self.qk_norm(q)), self.qk_norm(k)
+            return q, k, self._mixed(v, context)
+        if self.value_mix is not None:
+            qk, v = qkv.split((2 * self.inner_dim, self.inner_dim), dim=2)
+            qkv = torch.cat([qk, self._mixed(v, context)], dim=2)
         if not self.changes_qk:
             return qkv.chunk(3, dim=2) if self.adds_logits else [qkv]
         if self.qk_norm is None:
-            return self.kernel.rotated(qkv, self.positions, cache)
+            return self.kernel.rotated(qkv, self.positions, context.cache)
         qk, v = self.kernel.unpack(qkv).split((2, 1), dim=2)
-        q, k = self.positions.rotate(self.qk_norm(qk), cache).unbind(2)
+        q, k = self.positions.rotate(self.qk_norm(qk), context.cache).unbind(2)
         return [part.flatten(2) for part in (self.qk_norm.scale(q), k, v)]
 
     def forward(self, x: Tensor, context: Context | None = None) -> Tensor:
         context = context or Context()
-        cache, bias, causal = context.cache, context.bias, self.causal and context.cache is None
+        cache, bias, packing = context.cache, context.bias, context.packing
+        causal = self.causal and cache is None and not packing
         if context.position_bias is not None:  # DeLighT's one head takes the first head's logits.
             bias, causal = context.position_bias[:, : self.heads], False
-        qkv = self._project(x, cache)
+        qkv = self._project(x, context)
         if self.adds_logits:
-            q = self.kernel.by_head(qkv[0][..., : self.inner_dim])
+            q = qkv[0] if packing else self.kernel.by_head(qkv[0][..., : self.inner_dim])
             if (logits := self.positions.logits(q, cache)) is not None:
                 mask = _causal_bias(x.size(1), logits) if causal else bias
                 bias, causal = logits if mask is None else logits + mask, False
-        return self.out(self.kernel.to_self(qkv, bias, causal, cache))
+        if not packing:
+            return self.out(self.kernel.to_self(qkv, bias, causal, cache))
+        q, k, v = qkv
+        return self.out(
+            packing.to_tokens(_weighted(q, k, v, bias, False, self.kernel.dropout, self.kernel.scale))
+        )
 
     def value_weights(self) -> list[Tensor]:
         return [self.qkv.part("v"), self.out.weight]

@@ -1,9 +1,6 @@
-"""LV-BERT's convolution sublayer (Yu et al. 2021). It ignores padding, and is causal in a decoder.
+"""Convolutions over tokens. They ignore padding, and are causal in a decoder."""
 
-V      = GLU(x)
-A[t]   = softmax over taps of kernels(pointwise(depthwise(V)))[t], one kernel a head
-O[t,i] = sum_j A[t, head(i), j] * V[t+j, i]
-"""
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +13,51 @@ from fairseq_ext.nn.ops.softmax import softmax
 from fairseq_ext.nn.sublayers.branch import Branch
 
 
+def _depthwise(x: Tensor, taps: Tensor, padding: int = 0) -> Tensor:
+    """Convolve each channel of x [B, T, d] with its taps [K, d]."""
+    # As an image of height 1 the tensor is already channels-last, which spares two copies.
+    image = F.conv2d(
+        x[:, None].permute(0, 3, 1, 2), taps.T[:, None, None], padding=(0, padding), groups=x.size(2)
+    )
+    return image.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+def _convolved(
+    convolve: Callable[[Tensor], Tensor], x: Tensor, context: Context, gap: int, one_row: bool
+) -> Tensor:
+    """Apply a convolution that reaches `gap` tokens, with zeros in the place of padding and of other sentences."""
+    if context.packing:
+        return context.packing.convolved(convolve, x, gap, one_row)
+    return convolve(x if context.padding is None else x.masked_fill(context.padding[..., None], 0))
+
+
+class ShortConvolution(nn.Module):
+    """h + conv(h), with a tap for each channel on the previous token, the token itself and, unless causal, the next.
+
+    This is a Canon layer (Allen-Zhu 2025). The taps start at zero.
+    """
+
+    def __init__(self, dim: int, causal: bool) -> None:
+        super().__init__()
+        self.taps = nn.Parameter(torch.zeros(2 if causal else 3, dim))
+
+    def forward(self, x: Tensor, context: Context) -> Tensor:
+        if context.cache is not None:
+            return x + (context.cache.window(self, x, 2) * self.taps).sum(2)
+        return x + _convolved(self._sequence, x, context, gap=1, one_row=True)
+
+    def _sequence(self, x: Tensor) -> Tensor:
+        return _depthwise(x, F.pad(self.taps, (0, 0, 0, 3 - len(self.taps))), padding=1)
+
+
 class DynamicConvolution(Branch):
+    """LV-BERT's convolution sublayer (Yu et al. 2021).
+
+    V      = GLU(x)
+    A[t]   = softmax over taps of kernels(pointwise(depthwise(V)))[t], one kernel a head
+    O[t,i] = sum_j A[t, head(i), j] * V[t+j, i]
+    """
+
     def __init__(
         self,
         dim: int,
@@ -48,9 +89,8 @@ class DynamicConvolution(Branch):
         values = F.glu(self.glu(x))
         if context.cache is not None:
             return self.out(self._step(context.cache.window(self, values, self.kernel_size)))
-        if context.padding is not None:
-            values = values.masked_fill(context.padding[..., None], 0)
-        return self.out(self._sequence(values))
+        gap = (self.kernel_size - 1) // (1 if self.causal else 2)
+        return self.out(_convolved(self._sequence, values, context, gap, one_row=False))
 
     def _step(self, window: Tensor) -> Tensor:
         """[B, W, K, d] -> [B, W, d]"""
@@ -59,13 +99,10 @@ class DynamicConvolution(Branch):
 
     def _sequence(self, values: Tensor) -> Tensor:
         """[B, T, d] -> [B, T, d]"""
-        _, length, dim = values.shape
-        reach = self.kernel_size - 1
+        length, reach = values.size(1), self.kernel_size - 1
         before = reach if self.causal else reach // 2
         padded = F.pad(values, (0, 0, before, reach - before))  # [B, T + reach, d]
-        # As an image of height 1 the tensor is already channels-last, which spares two copies.
-        summary = F.conv2d(padded.mT[:, :, None], self.depthwise.T[:, None, None], groups=dim)[:, :, 0].mT
-        taps = self._taps(summary).transpose(1, 2)  # [B, heads, T, K]
+        taps = self._taps(_depthwise(padded, self.depthwise)).transpose(1, 2)  # [B, heads, T, K]
         # Reading rows one element short shifts row t by t: the kernels become a band matrix.
         band = F.pad(taps, (0, length)).flatten(2)[..., :-length].unflatten(2, (length, length + reach))
         return (band @ padded.unflatten(-1, (self.heads, -1)).transpose(1, 2)).transpose(1, 2).flatten(2)

@@ -22,11 +22,12 @@ class FeedForward(Branch):
         self.fc2 = Linear(inner_dim, dim, bias=bias)
 
     def forward(self, x: Tensor, context: Context | None = None) -> Tensor:
+        packing = context.packing if context else None
         hidden = self.fc1(x.flatten(0, -2))  # [B * T, inner_dim]. It is no view, so it is cheap to overwrite.
         if isinstance(self.activation, nn.ReLU):
-            hidden = self.dropout.after_relu_(hidden)
+            hidden = self.dropout.after_relu_(hidden, packing)
         else:
-            hidden = self.dropout(self.activation(hidden))
+            hidden = self.dropout(self.activation(hidden), packing)
         return self.fc2(hidden).view(x.shape)
 
     def value_weights(self) -> list[Tensor]:
@@ -40,4 +41,4 @@ class GatedFeedForward(FeedForward):
 
     def forward(self, x: Tensor, context: Context | None = None) -> Tensor:
         gate, value = self.fc1(x).chunk(2, dim=-1)
-        return self.fc2(self.dropout(self.activation(gate) * value))
+        return self.fc2(self.dropout(self.activation(gate) * value, context.packing if context else None))

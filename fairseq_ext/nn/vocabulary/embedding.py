@@ -13,6 +13,7 @@ from fairseq_ext.nn.config import EmbeddingConfig, StackConfig
 from fairseq_ext.nn.ops.dropout import Dropout, SentenceDropout
 from fairseq_ext.nn.ops.linear import Linear
 from fairseq_ext.nn.ops.norms import build_norm
+from fairseq_ext.nn.packing import Packing
 from fairseq_ext.nn.positions import positions_of
 from fairseq_ext.nn.sublayers.delight import DExTra, default_max_groups
 from fairseq_ext.utils.defaults import BOS, EOS, PAD
@@ -129,7 +130,11 @@ class Embedding(nn.Module):
         self.norm = build_norm(stack) if config.layernorm_embedding else nn.Identity()
 
     def forward(
-        self, tokens: Tensor, position: int | Tensor | None = None, cutoff: Tensor | None = None
+        self,
+        tokens: Tensor,
+        position: int | Tensor | None = None,
+        cutoff: Tensor | None = None,
+        packing: Packing | None = None,
     ) -> Tensor:
         """[B, T] -> [B, T, d]. In a decoding step all tokens stand at one `position`, counted from 0.
 
@@ -144,23 +149,30 @@ class Embedding(nn.Module):
         else:
             x = self.table(rows) * (math.sqrt(self.table.embedding_dim) if scale else 1.0)
         if self.unit is not None:
-            x = self.unit(self.table_dropout(x))
+            x = self.unit(self.table_dropout(x, packing))
         if cutoff is not None:
             zeroed = (torch.rand(tokens.shape, device=tokens.device) < cutoff) & (tokens != EOS)
             x = x.masked_fill(zeroed[..., None], 0)
         if self.adds_positions:
-            x = x + self._encode_positions(tokens, position)
-        return self.dropout(self.norm(x))
+            x = x + self._encode_positions(tokens, position, packing)
+        return self.dropout(self.norm(x), packing)
 
-    def _encode_positions(self, tokens: Tensor, position: int | Tensor | None) -> Tensor:
+    def _encode_positions(
+        self, tokens: Tensor, position: int | Tensor | None, packing: Packing | None
+    ) -> Tensor:
         if position is not None:
             table = self.sinusoids if self.positions is None else self.positions.weight
             return table[FIRST_POSITION + position]
         real = tokens != PAD
-        places = real.cumsum(1) * real + PAD
+        places = (
+            torch.from_numpy(packing.positions)[None] + FIRST_POSITION
+            if packing
+            else real.cumsum(1) * real + PAD
+        )
         if self.positions is not None:
             return self.positions(places)
-        if FIRST_POSITION + tokens.size(1) > len(self.sinusoids):  # A language model got a longer context.
-            longer = sinusoids(FIRST_POSITION + tokens.size(1), self.sinusoids.size(1), self.config.sinusoids)
+        rows = FIRST_POSITION + (int(packing.lengths.max()) if packing else tokens.size(1))
+        if rows > len(self.sinusoids):  # A language model got a longer context.
+            longer = sinusoids(rows, self.sinusoids.size(1), self.config.sinusoids)
             self.sinusoids = longer.to(self.sinusoids)
         return F.embedding(places, self.sinusoids)

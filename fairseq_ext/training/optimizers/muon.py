@@ -3,12 +3,12 @@
     m = 0.95 m + 0.05 g,   u = 0.05 g + 0.95 m,   W = (1 - lr wd) W - lr s orthogonalize(u)
 
 s = 0.2 sqrt(the longer side) is Moonlight's scale, which gives an update about the size of Adam's, so that one
---lr serves both. Every rank repeats the work, so no state is sharded.
+--lr serves both. Each rank orthogonalises a share of the matrices, and keeps all of the state.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,12 +20,13 @@ from torch import Tensor, nn
 from fairseq_ext.nn import Branch, DExTra
 from fairseq_ext.nn.ops.orthogonal import STEPS, orthogonalize
 from fairseq_ext.nn.sublayers.delight import GroupLinear
+from fairseq_ext.training.exchange import Exchange
 from fairseq_ext.training.optimizers.adam import PerParameterAdam, TorchAdam
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.options import POSITIVE, RATE, check_rule
 
 _BATCH_ELEMENTS = 1 << 24  # bounds the memory of one batched product
-_CPU_BATCH_ELEMENTS = 1 << 20  # keeps it in the cache
+_CPU_BATCH_ELEMENTS = 1 << 18  # keeps it in the cache
 
 
 class Matrices(NamedTuple):
@@ -48,20 +49,21 @@ def mark_matrices(model: nn.Module) -> None:
                 vars(module.weight)["param_group"] = Matrices(count or 1)
 
 
-def _wide(parameter: Tensor, tensor: Tensor) -> Tensor:
-    """A view [count, m, n] with m <= n of a tensor in the shape of this parameter."""
-    matrices = tensor.view(vars(parameter)["param_group"].number, -1, tensor.size(-1))
-    return matrices.mT if matrices.size(1) > matrices.size(2) else matrices
+def _stacked(parameter: Tensor, tensor: Tensor) -> Tensor:
+    """A view [count, m, n] of a tensor in the shape of this parameter."""
+    return tensor.view(vars(parameter)["param_group"].number, -1, tensor.size(-1))
 
 
 def _is_matrix(parameter: Tensor) -> bool:
     return isinstance(getattr(parameter, "param_group", None), Matrices)
 
 
-class _MuonAndAdam(TorchAdam):
+class MuonAndAdam(TorchAdam):
     """One group in the model's order, with Muon's momentum under Adam's key, as reordering expects."""
 
     supports_flat_params = False
+    bf16 = False  # whether a CPU iterates in bfloat16, as a GPU always does
+    exchange: Exchange | None = None
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -79,24 +81,61 @@ class _MuonAndAdam(TorchAdam):
         for weight in weights:
             if not self.state[weight]:  # torch's Adam looks for a step count when it loads a state
                 self.state[weight].update(step=weight.new_zeros(()), exp_avg=torch.zeros_like(weight))
-        grads, momenta = [each.grad for each in weights], [self.state[each]["exp_avg"] for each in weights]
         momentum, rate = group["muon_momentum"], group["lr"] * group["muon_lr_scale"]
-        torch._foreach_lerp_(momenta, grads, 1 - momentum)
+        momenta = [self.state[each]["exp_avg"] for each in weights]
+        torch._foreach_lerp_(momenta, [each.grad for each in weights], 1 - momentum)
         if group["weight_decay"]:
             torch._foreach_mul_(weights, 1 - rate * group["weight_decay"])
+        dtype = torch.bfloat16 if self.bf16 or not weights[0].is_cpu else weights[0].dtype
         by_shape = defaultdict(list)
-        for weight, direction in zip(weights, torch._foreach_lerp(grads, momenta, momentum), strict=True):
-            target = _wide(weight, weight)
-            by_shape[target.shape[1:]].append((target, _wide(weight, direction)))
-        elements = _CPU_BATCH_ELEMENTS if weights[0].is_cpu else _BATCH_ELEMENTS
-        for shape, pairs in by_shape.items():
-            size = max(elements // shape.numel(), 1)
-            for start in range(0, len(pairs), size):
-                targets, directions = zip(*pairs[start : start + size], strict=True)
-                updates = orthogonalize(torch.cat(directions), group["muon_steps"]).split(
-                    [len(each) for each in targets]
-                )
-                torch._foreach_add_(targets, updates, alpha=-rate * 0.2 * math.sqrt(shape[1]))
+        for weight in weights:
+            by_shape[_stacked(weight, weight).shape[1:]].append(weight)
+
+        def apply(alike: list[Any], updates: list[Tensor]) -> None:
+            torch._foreach_add_(
+                alike, updates, alpha=-rate * 0.2 * math.sqrt(max(_stacked(alike[0], alike[0]).shape[1:]))
+            )
+
+        if not (exchange := self.exchange):
+            for alike in by_shape.values():
+                for batch, updates in self._updates(alike, group, dtype):
+                    apply(batch, updates)
+            return
+        with exchange.gathering(weights, dtype) as views:
+            gathered = dict(zip(weights, views, strict=True))
+            for alike in _share(by_shape.values(), exchange):
+                for batch, updates in self._updates(alike, group, dtype):
+                    torch._foreach_copy_([gathered[each] for each in batch], updates)
+        for alike in by_shape.values():
+            apply(alike, [gathered[each] for each in alike])
+
+    def _updates(
+        self, alike: list[Any], group: dict[str, Any], dtype: torch.dtype
+    ) -> Iterator[tuple[list[Any], list[Tensor]]]:
+        """Yield batches of these weights, whose matrices have one shape, with their orthogonalised directions."""
+        elements = _CPU_BATCH_ELEMENTS if alike[0].is_cpu else _BATCH_ELEMENTS
+        size = max(elements // max(each.numel() for each in alike), 1)
+        for start in range(0, len(alike), size):
+            batch = alike[start : start + size]
+            momenta = [self.state[each]["exp_avg"] for each in batch]
+            directions = torch._foreach_lerp([each.grad for each in batch], momenta, group["muon_momentum"])
+            stacked = list(map(_stacked, batch, directions))
+            matrices = torch.cat(stacked) if len(stacked) > 1 else stacked[0]
+            updates = orthogonalize(matrices.to(dtype), group["muon_steps"]).split(list(map(len, stacked)))
+            yield batch, [update.view_as(each) for update, each in zip(updates, batch, strict=True)]
+
+
+def _share(groups: Iterable[list[Any]], exchange: Exchange) -> Iterator[list[Any]]:
+    """Yield this rank's part of each group of weights. A weight goes to the rank with the least work so far."""
+    work = [0] * exchange.ranks
+    for alike in groups:
+        mine = []
+        for weight in alike:
+            rank = work.index(min(work))
+            work[rank] += weight.numel() * min(_stacked(weight, weight).shape[1:])
+            mine += [weight] * (rank == exchange.rank)
+        if mine:
+            yield mine
 
 
 @dataclass
@@ -128,7 +167,7 @@ class FusedMuon(PerParameterAdam):
 
     def __init__(self, cfg: FusedMuonConfig, params: Iterable[Any]) -> None:
         FairseqOptimizer.__init__(self, cfg)
-        self._optimizer = _MuonAndAdam(params, fused=True, **super().optimizer_config)
+        self._optimizer = MuonAndAdam(params, fused=True, **super().optimizer_config)
         self._optimizer.param_groups[0].update(self.optimizer_config)
 
     @property

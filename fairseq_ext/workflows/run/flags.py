@@ -1,6 +1,5 @@
 """The fairseq-train flags of a run: the user's, and the recipe's or the preset's for those that are missing."""
 
-import logging
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,12 +19,15 @@ from fairseq_ext.utils.errors import UserError
 from fairseq_ext.workflows.devices import Machine, accumulation
 from fairseq_ext.workflows.run import fine_tuning
 from fairseq_ext.workflows.run.corpus import Corpus
-from fairseq_ext.workflows.run.recipe import Recipe
+from fairseq_ext.workflows.run.recipe import BATCH_MULTIPLE, SMALL_BATCH, Recipe
 from fairseq_ext.workflows.run.request import Request
 
-logger = logging.getLogger(__name__)
 MAX_TOKENS = 4096  # in one batch on one device, unless --max-tokens says otherwise
 SHORTEST_BATCH = 64
+MOST_BATCHES, LONGEST_PASS = (
+    64,
+    2048,
+)  # where small batches are joined: in an update, and the tokens of one pass
 LARGEST_ROUNDING = 0.1  # of a language model's tokens per update
 KEPT_CHECKPOINTS = 5
 FUSED_LOSS = "fused_label_smoothed_cross_entropy"
@@ -55,7 +57,7 @@ class Flags:
 
     def default(self, name: str, *values: object) -> bool:
         """Add a flag unless the user gave it, and say whether it was added."""
-        if name not in self.names:
+        if name not in self.names and name not in self.added:
             self.added += [name, *map(str, values)]
         return name not in self.names
 
@@ -102,7 +104,7 @@ def _add_model(flags: Flags, request: Request, recipe: Recipe, data: Corpus | No
         if not issubclass(ARCH_MODEL_REGISTRY.get(recipe.arch, DeepModel), DeepModel):
             raise UserError(f"the stock {recipe.arch} cannot grow; use --arch deep_transformer")
         flags.fixed("--grow-by", request.grow_by, "run's own --grow-by")
-    if recipe.precision not in ("fp32", "tf32"):
+    if recipe.precision not in ("auto", "fp32", "tf32"):
         flags.default(f"--{recipe.precision}")
     if data:
         for name, language in zip(("--source-lang", "--target-lang"), data.pairs[0], strict=True):
@@ -122,6 +124,9 @@ def _schedule(request: Request, recipe: Recipe, args: Namespace) -> Schedule:
     return replace(
         schedule,
         lr=recipe.lr or schedule.lr,
+        optimizer_flags=tuple(
+            (name, recipe.kept.get(name, value)) for name, value in schedule.optimizer_flags
+        ),
         updates=recipe.updates or schedule.updates,
         tokens_per_update=request.tokens_per_update or recipe.tokens_per_update or schedule.tokens_per_update,
     )
@@ -152,13 +157,8 @@ def _add_optimizer(flags: Flags, request: Request, args: Namespace, schedule: Sc
         flags.default("--warmup-init-lr", 1e-7)
 
 
-def _log_batches(ranks: int, max_tokens: int, update_freq: int) -> None:
-    message = "%d tokens per update = %d device(s) x %d tokens x %d accumulated"
-    logger.info(message, ranks * max_tokens * update_freq, ranks, max_tokens, update_freq)
-
-
 def _add_sentence_batches(
-    flags: Flags, request: Request, data: Corpus, args: Namespace, schedule: Schedule, ranks: int
+    flags: Flags, request: Request, data: Corpus, args: Namespace, schedule: Schedule, ranks: int, joins: bool
 ) -> None:
     longest = max(getattr(args, f"max_{side}_positions", POSITIONS) for side in ("source", "target"))
     flags.default("--skip-invalid-size-inputs-valid-test")  # Every test line is translated all the same.
@@ -178,13 +178,22 @@ def _add_sentence_batches(
             f"{total} tokens per update leave {ranks} devices under {SHORTEST_BATCH} each; raise it"
         )
     share = -(-total // schedule.batches)
-    ceiling = min(share if share >= data.longest(args.train_subset) else total, MAX_TOKENS)
+    longest_pair = data.longest(args.train_subset)
+    ceiling = min(share if share >= longest_pair else total, MAX_TOKENS)
+    if (
+        joins and schedule.batches > 1
+    ):  # Small batches mix an update's lengths, and many ranks can share them.
+        flags.default(BATCH_MULTIPLE, 1)
+        small = max(SMALL_BATCH, total // MOST_BATCHES, 1 << (longest_pair - 1).bit_length())
+        if total >= 2 * small:
+            ceiling = min(ceiling, total // (total // small))
     max_tokens, update_freq = accumulation(total, ranks, args.max_tokens or ceiling)
+    if joins and not args.max_tokens and (joined := min(update_freq, LONGEST_PASS // max_tokens)) > 1:
+        flags.default("--join-batches", -(-update_freq // -(-update_freq // joined)))  # The passes are even.
     flags.default("--update-freq", update_freq)
     if not flags.default("--max-tokens", max_tokens) and max_tokens != args.max_tokens:
         flags.given += ["--max-tokens", str(max_tokens)]  # The user's is a ceiling, and the later one counts.
     flags.default("--max-tokens-valid", max(max_tokens, longest))
-    _log_batches(ranks, max_tokens, update_freq)
 
 
 def sample_batches(tokens_per_update: int, ranks: int, sample: int, max_tokens: int) -> tuple[int, int]:
@@ -199,7 +208,6 @@ def sample_batches(tokens_per_update: int, ranks: int, sample: int, max_tokens: 
             f"{ranks} devices with samples of {sample} make {total} tokens per update, not {tokens_per_update}; "
             "change the devices, or --tokens-per-update"
         )
-    _log_batches(ranks, batch, update_freq)
     return batch, update_freq
 
 
@@ -219,7 +227,7 @@ def _add_saving(flags: Flags, request: Request) -> None:
 
 
 def _add_translation(
-    flags: Flags, request: Request, data: Corpus, args: Namespace, schedule: Schedule, ranks: int
+    flags: Flags, request: Request, data: Corpus, args: Namespace, schedule: Schedule, ranks: int, joins: bool
 ) -> None:
     sharing = {"--share-all-embeddings", "--no-share-all-embeddings", "--no-share-decoder-input-output-embed"}
     if (
@@ -233,7 +241,7 @@ def _add_translation(
     if hasattr(args, "label_smoothing"):
         flags.default("--label-smoothing", 0.1)
     _add_optimizer(flags, request, args, schedule)
-    _add_sentence_batches(flags, request, data, args, schedule, ranks)
+    _add_sentence_batches(flags, request, data, args, schedule, ranks, joins)
     _add_saving(flags, request)
 
 
@@ -258,8 +266,10 @@ def _add_language_model(
     flags.given += ["--max-tokens", str(batch), "--update-freq", str(update_freq)]
 
 
-def training_flags(request: Request, recipe: Recipe, data: Corpus | None, machine: Machine) -> list[str]:
-    """All arguments of fairseq-train. `data` is None for a language model."""
+def training_flags(
+    request: Request, recipe: Recipe, data: Corpus | None, machine: Machine, joins: bool = False
+) -> list[str]:
+    """All arguments of fairseq-train. `data` is None for a language model. `joins` lets batches share a pass."""
     flags, ranks = Flags(request.train_flags), machine.devices.ranks
     for name in sorted(flags.names & _REFUSED_FLAGS.keys()):
         raise UserError(f"{name} does not work under run; {_REFUSED_FLAGS[name]}")
@@ -272,10 +282,16 @@ def training_flags(request: Request, recipe: Recipe, data: Corpus | None, machin
     if recipe.dropout is not None:
         flags.default("--dropout", recipe.dropout)
     if data:
-        _add_translation(flags, request, data, args, schedule, ranks)
+        if recipe.kept.get(BATCH_MULTIPLE, 1) != 1:  # The run began with few large batches, and keeps them.
+            joins = False
+        elif recipe.kept:
+            flags.default(BATCH_MULTIPLE, 1)
+        _add_translation(flags, request, data, args, schedule, ranks, joins)
     else:
         _add_language_model(flags, request, args, schedule, ranks)
     flags.default("--distributed-world-size", ranks)
+    if ranks > 1 and not (machine.gpus or elsewhere):
+        flags.default("--ddp-backend", "legacy_ddp")  # On one machine its gradients go through shared memory.
     flags.default("--num-workers", int(machine.gpus > 0))
     flags.default("--log-interval", 20)
     flags.default("--log-format", "json")

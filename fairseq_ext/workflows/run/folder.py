@@ -11,7 +11,7 @@ from fairseq_ext.utils.files import write_json
 from fairseq_ext.workflows.commands import HISTORY, LOG
 from fairseq_ext.workflows.folder import SETTINGS, OutputFolder, Settings, as_json, damaged, read_record
 from fairseq_ext.workflows.run.curves import CURVES
-from fairseq_ext.workflows.run.recipe import Recipe
+from fairseq_ext.workflows.run.recipe import KEPT, Recipe
 from fairseq_ext.workflows.run.request import Request
 
 PLAN, FORMAT = "plan.json", 1
@@ -35,6 +35,7 @@ def recipe_of(settings: Settings, precision: str) -> Recipe:
         updates=settings["--max-update"] or None,
         lr=settings["--lr"][0],
         precision=precision,
+        kept={name: settings[name] for name in KEPT if name in settings},
     )
 
 

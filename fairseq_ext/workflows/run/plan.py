@@ -6,7 +6,7 @@ Making a plan shows every mistake in the request, and writes nothing.
 import logging
 import os
 from argparse import ArgumentError, ArgumentParser, Namespace
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -28,6 +28,7 @@ from fairseq_ext.plugin.loading import (
 )
 from fairseq_ext.text.directions import Pair
 from fairseq_ext.text.subwords.dictionary import read_dictionary
+from fairseq_ext.training import passes
 from fairseq_ext.training.data import multilingual_flags
 from fairseq_ext.training.preflight import component
 from fairseq_ext.training.settings import settings_of
@@ -38,9 +39,10 @@ from fairseq_ext.workflows.commands import script, shown
 from fairseq_ext.workflows.devices import Machine, probe
 from fairseq_ext.workflows.folder import Settings
 from fairseq_ext.workflows.progress import Budget
+from fairseq_ext.workflows.run import cores
 from fairseq_ext.workflows.run.corpus import Corpus, open_corpus
 from fairseq_ext.workflows.run.estimates import Estimate, estimate, updates_per_epoch
-from fairseq_ext.workflows.run.flags import training_flags
+from fairseq_ext.workflows.run.flags import Flags, training_flags
 from fairseq_ext.workflows.run.folder import STARTING_WEIGHTS, read_begun, recipe_of
 from fairseq_ext.workflows.run.recipe import Recipe, choose_recipe
 from fairseq_ext.workflows.run.request import Request
@@ -228,6 +230,33 @@ def _check_decoding(cfg: Any, dictionaries: list[Any]) -> None:
     check_cached_step(model)
 
 
+def _fit_to_cpu(
+    request: Request, recipe: Recipe, data: Corpus | None, machine: Machine, cfg: Any, model: Any
+) -> tuple[Recipe, Machine, list[str]]:
+    """Choose the precision and the ranks where the request leaves them open, and return the flags that follow."""
+    if recipe.precision == "auto":
+        recipe = replace(recipe, precision="bf16-autocast" if cores.gains_from_bf16(cfg, model) else "fp32")
+    joins = passes.joins(cfg, model)
+    flags = training_flags(request, recipe, data, machine, joins)
+    args, given = parse_training_flags(flags), Flags(request.train_flags).names
+    launched = request.devices or machine.devices.ranks > 1 or "RANK" in os.environ
+    if launched or not args.max_tokens or given & {"--update-freq", "--ddp-backend"}:
+        return recipe, machine, flags
+    machine = cores.with_ranks(machine, model, args.update_freq[-1], args.update_freq[-1] * args.max_tokens)
+    return recipe, machine, training_flags(request, recipe, data, machine, joins)
+
+
+def _log_update(request: Request, recipe: Recipe, cfg: Any, machine: Machine) -> None:
+    ranks, batch, batches = machine.devices.ranks, cfg.dataset.max_tokens, cfg.optimization.update_freq[-1]
+    if batch:
+        message = "%d tokens per update = %d device(s) x %d tokens x %d accumulated"
+        logger.info(message, ranks * batch * batches, ranks, batch, batches)
+    if request.precision == "auto" or (
+        not request.precision and (machine.gpus or recipe.precision != "fp32")
+    ):
+        logger.info("the precision is %s; --precision names another", recipe.precision)
+
+
 def make_plan(request: Request, recipe: Recipe | None = None) -> Plan:
     """Resolve a request. `recipe` is that of another plan, to train the same model on other data."""
     asked = early_flags(request)
@@ -242,6 +271,12 @@ def make_plan(request: Request, recipe: Recipe | None = None) -> Plan:
     flags = training_flags(request, recipe, data, machine)
     cfg = convert_namespace_to_omegaconf(parse_training_flags(flags))
     model = checked_model(cfg, dictionaries := list(map(dictionary_of, _symbols(request, cfg, data))))
+    if not machine.gpus:  # What suits a CPU depends on the model, which the first flags have shown.
+        recipe, machine, fitted = _fit_to_cpu(request, recipe, data, machine, cfg, model)
+        if fitted != flags:
+            cfg = convert_namespace_to_omegaconf(parse_training_flags(flags := fitted))
+            model = checked_model(cfg, dictionaries)
+    _log_update(request, recipe, cfg, machine)
     if (extensions := _extensions(cfg, model)) and data:
         _check_decoding(cfg, dictionaries)
     if data:

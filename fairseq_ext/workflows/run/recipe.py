@@ -3,9 +3,9 @@
 import logging
 import math
 from argparse import Namespace
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fairseq_ext.checkpoints import store
 from fairseq_ext.plugin.warm_start import starting_checkpoint
@@ -26,7 +26,8 @@ class Recipe:
     tokens_per_update: int | None = None
     updates: int | None = None
     lr: float | None = None
-    precision: str = "fp32"
+    precision: str = "fp32"  # On a CPU it stays auto until the model is known.
+    kept: dict[str, Any] = field(default_factory=dict)  # the values of KEPT in a run that has begun
 
 
 class Size(NamedTuple):
@@ -44,7 +45,10 @@ SIZES = (
 )
 GROWING = Size("dlcl_transformer_fast", 130_000, 0, 0)  # --grow-by needs depth.
 LANGUAGE_MODEL = "deep_transformer_lm_tiny"
-THREAD_SCALING = 0.55  # n cores do the work of n ** 0.55.
+BATCH_MULTIPLE = "--required-batch-size-multiple"
+KEPT = (BATCH_MULTIPLE, "--muon-momentum", "--muon-lr-scale", "--muon-steps", "--weight-decay")
+SMALL_BATCH = 256  # tokens
+CORE_SCALING = 0.85  # n cores do the work of n ** 0.85. This is measured only for two.
 MOST_THREADS = 32  # Further threads are not counted.
 CORES_PER_GPU = 300  # This is an estimate, not a measurement.
 LEAST_PER_GPU = 2048  # tokens in an update
@@ -67,13 +71,15 @@ def _batch_for(tokens: float, gpus: int) -> int:
 def default_recipe(request: Request, asked: Namespace, corpus: int, machine: Machine) -> Recipe:
     """The size that suits `corpus` target tokens and the budget. A limit after `--` changes only the dropout."""
     gpus, threads = machine.gpus, min(machine.threads, MOST_THREADS)
-    cores = CORES_PER_GPU * gpus or threads**THREAD_SCALING
+    cores = CORES_PER_GPU * gpus or threads**CORE_SCALING
     budget = request.minutes * cores if request.minutes else GPU_BUDGET * gpus or CPU_BUDGET
     fitting = [size for size in SIZES if budget >= size.least_budget and corpus >= size.least_corpus]
     size = GROWING if request.grow_by else fitting[-1]
     tokens = budget * size.tokens_per_minute / (1 if asked.consistency == "none" else 2)
     useful = min(tokens, MOST_EPOCHS * corpus)
     batch = request.tokens_per_update or _batch_for(useful, gpus)
+    if not (request.tokens_per_update or gpus):  # Every core gets as many small batches.
+        batch = max(round(batch / (SMALL_BATCH * threads)), 1) * SMALL_BATCH * threads
     updates = max(int(round(useful / batch, -2)), FEWEST_UPDATES)
     limits = [tokens if request.minutes else 0, asked.max_update * batch, asked.max_epoch * corpus]
     epochs = min((each for each in limits if each > 0), default=updates * batch) / corpus
@@ -96,11 +102,11 @@ def _precision(request: Request, machine: Machine, begun: Recipe | None) -> str:
         if request.precision not in (None, "auto", _PRECISION_FLAGS[flag]):
             raise UserError(f"{flag} after -- contradicts the precision {request.precision}; drop one")
         return _PRECISION_FLAGS[flag]
-    if (precision := request.precision or ("fp32" if request.arch else "auto")) == "auto":
-        precision = begun.precision if begun else "bf16" if machine.bf16 else "fp32"
-        if request.precision or machine.gpus:
-            logger.info("the precision is %s; --precision names another", precision)
-    return precision
+    if (precision := request.precision or ("fp32" if request.arch and machine.gpus else "auto")) != "auto":
+        return precision
+    if begun and (machine.bf16 or "bf16" not in begun.precision):  # Emulated bfloat16 would be very slow.
+        return begun.precision
+    return "fp32" if not machine.bf16 else "bf16" if machine.gpus else "auto"
 
 
 def choose_recipe(

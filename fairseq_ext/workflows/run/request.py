@@ -28,10 +28,12 @@ class Request:
     minutes: float | None = option(None, "train this long, winding the learning rate down", rule=POSITIVE)
     tokens_per_update: int | None = option(None, "over all devices; sets the accumulation", rule=POSITIVE)
     grow_by: int | None = option(None, "start with N encoder layers, and add N at a time", rule=POSITIVE)
-    devices: int | None = option(None, "GPUs to use (default: all), or ranks on a CPU", rule=POSITIVE)
+    devices: int | None = option(
+        None, "GPUs to use (default: all), or ranks on a CPU (default: what is fastest)", rule=POSITIVE
+    )
     precision: str | None = option(
         None,
-        f"{', '.join(PRECISIONS)}; auto is bf16 where the GPU has it (default: auto, and with --arch fp32)",
+        f"{', '.join(PRECISIONS)}; auto is bfloat16 where that is faster (default: auto; on a GPU with --arch, fp32)",
         rule=one_of(PRECISIONS),
         metavar="P",
     )
