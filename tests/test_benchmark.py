@@ -6,7 +6,6 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from tests.helpers import SMALL, train
@@ -49,24 +48,16 @@ def test_every_decoder_is_given_the_same_work(toy_data, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_exported_decoders_are_given_the_same_work(cli, model, toy_data, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(FOLDER)
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    deployment = runpy.run_path(str(FOLDER / "deployment.py"))
-    args = Namespace(data=toy_data, work=tmp_path)
-    for kind in "onnx", "ctranslate2":
-        folder = deployment["exported"](args, model, kind, "int8")
-        for shortlist in False, True:
-            assert deployment["decoding"](folder, toy_data, 4, 2, 6, shortlist)[1]().tokens == 4 * 2 * 6
-
-
-@pytest.mark.slow
-def test_the_timed_step_starts_from_the_same_cache_each_time(model, toy_data, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(FOLDER)
-    step, deployment = (runpy.run_path(str(FOLDER / name)) for name in ("step.py", "deployment.py"))
-    folder = deployment["exported"](Namespace(data=toy_data, work=tmp_path), model, "onnx")
-    timed = step["in_onnx_runtime"](folder)
-    first = timed()
-    assert first.shape[:2] == (1, step["BEAM"])
-    np.testing.assert_allclose(np.exp(first).sum(-1), 1, rtol=1e-4)
-    np.testing.assert_array_equal(timed(), first)
+def test_the_decoding_benchmark_gives_its_systems_the_same_work(model, toy_data, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", sys.modules["torch"])  # The rival's process hides it.
+    benchmark = runpy.run_path(str(FOLDER / "decoding.py"))
+    args = Namespace(model=model, work=tmp_path, float32=True, shared_operators=False)
+    lines, results = (toy_data / "raw/test.en").read_text().splitlines()[:6], {}
+    for case in "server", "batches":
+        for name, system in reversed(benchmark["systems"](case, args, lines).items()):
+            with system() as run:
+                results[name] = [(*run(), 1.0)]
+    assert len(results) == 6 and all(len(texts) == 6 and all(texts) for ((_, texts, _),) in results.values())
+    assert "1.00 (1.00–1.00) | 100.00 | 6 of 6" in benchmark["table"](
+        results, results["server, 16 clients"][0][1], "de"
+    )

@@ -4,10 +4,13 @@ import argparse
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any
+
+from tqdm import tqdm
 
 from fairseq_ext.api import load
 from fairseq_ext.cli.arguments import add_options
@@ -19,6 +22,7 @@ from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.files import refuse_existing, write_lines
 from fairseq_ext.utils.text import OPENERS, arriving_lines, read_lines, reading
 
+_PART, _A_LINE = 400_000, 100  # characters in a part, and what each line counts for beyond its own
 # Suffixes that corpora use as language codes, such as .ts, .mo and .arb, are left out.
 _STRUCTURED = re.compile(
     r"\.(po|pot|xlf|xliff|sdlxliff|tmx|json|jsonl|xml|sgm|yaml|yml|toml|ini|properties|strings|resx|ftl"
@@ -62,16 +66,34 @@ def _shown(found: list[Translation], args: argparse.Namespace) -> list[str]:
     return [json.dumps(objects[0] | nbest, ensure_ascii=False)]
 
 
+def _parts(lines: Iterable[str]) -> Iterator[list[str]]:
+    """Group lines into parts that are large enough to sort into batches, and small enough to take little memory."""
+    part, size = [], 0
+    for line in lines:
+        part.append(line)
+        if (size := size + len(line) + _A_LINE) >= _PART:
+            yield part
+            part, size = [], 0
+    if part:
+        yield part
+
+
 def _lines(
     path: Path | None, translator: LineTranslator, search: dict[str, Any], args: argparse.Namespace
 ) -> Iterator[list[str]]:
-    """Yield the output in batches, so that a pipe's lines are answered as they arrive."""
+    """Yield the output in parts, so that a pipe's lines are answered as they arrive."""
     stdin: Any = sys.stdin
+    # A first reading refuses a faulty file before any work is done. A pipe can be read only once.
+    total = sum(1 for _ in read_lines(path)) if path and path.is_file() else None
+    arrivals = [read_lines(path)] if path else arriving_lines(stdin.buffer, "standard input")
     number = 1
-    for lines in [list(read_lines(path))] if path else arriving_lines(stdin.buffer, "standard input"):
-        found = translator.search(lines, first_number=number, progress=len(lines) > 1, **search)
-        yield [line for nbest in found for line in _shown(nbest, args)]
-        number += len(lines)
+    with tqdm(total=total, unit="line", disable=None if total else True, leave=False, delay=1) as bar:
+        for lines in chain.from_iterable(map(_parts, arrivals)):
+            found = translator.search(lines, first_number=number, progress=len(lines) > 1, **search)
+            bar.clear()
+            yield [line for nbest in found for line in _shown(nbest, args)]
+            number += len(lines)
+            bar.update(len(lines))
 
 
 def _page(path: Path | None, translator: LineTranslator, search: dict[str, Any]) -> Iterator[list[str]]:

@@ -74,8 +74,8 @@ class CompilingEngine(TorchEngine):
                 self.compiled = self._engine(list(map(self._graphs, self.models)))
             except Exception:  # ONNX Runtime's errors have no other base class.
                 logger.debug("this model stays in torch", exc_info=True)
-            for model in self.models if self.int8 else ():
-                quantize_(model)  # This also frees the float32 matrices.
+                for model in self.models if self.int8 else ():
+                    quantize_(model)
         return self.compiled.expect(tokens) if self.compiled else Pace()
 
     def decoder(self, source: Any, config: SearchConfig) -> Decoder:
@@ -83,3 +83,9 @@ class CompilingEngine(TorchEngine):
 
     def whole_search(self, source: np.ndarray, config: SearchConfig) -> list[list[Hypothesis]] | None:
         return self.compiled.whole_search(source, config) if self.compiled else None
+
+    def score(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return self.compiled.score(source, target) if self.compiled else super().score(source, target)
+
+    def attention(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return self.compiled.attention(source, target) if self.compiled else super().attention(source, target)

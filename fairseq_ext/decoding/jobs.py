@@ -1,5 +1,6 @@
 """Translating sentences, again where the model has lost protected text."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -20,6 +21,7 @@ from fairseq_ext.utils.defaults import UNK
 from fairseq_ext.utils.errors import UserError
 
 MOST_COST = 3.0  # in nats; a translation that a term makes this much less likely has been garbled by it
+_WORD = re.compile(r"\w+")
 Place = tuple[int, int]  # the number of a line, and of a sentence in it
 
 
@@ -86,7 +88,7 @@ class JobRunner:
     def _add_terms(self, tasks: Sequence[_Task], options: Options) -> None:
         """Search again for translations that lack a glossary's term, with the terms required.
 
-        That lets the grammar fit the term, but garbles a sentence whose term the model finds unlikely. Such a
+        That lets the grammar fit the term, but may garble the sentence, or only add the term. Such a
         term later replaces the model's own word, which the attention shows. Without attention it gets a stand-in.
         """
         tasks = [task for task in tasks if task.job.best and task.job.best.missing_terms]
@@ -98,7 +100,7 @@ class JobRunner:
             # Terms that are already in subwords can be joined by the search alone.
             if not self.protector.source.subwords:
                 task.job, task.drafts = Job(replace(task.job.source, terms=())), drafts
-            elif drafts[0].log_probability > task.drafts[0].log_probability - MOST_COST:
+            elif _fits(drafts[0], task.drafts[0]):
                 task.offer(drafts)
         tasks = [task for task in tasks if task.job.best and task.job.best.missing_terms]
         attention = self._attention([(task, task.drafts[0]) for task in tasks])
@@ -174,6 +176,12 @@ class JobRunner:
                     f"the model's vocabulary cannot spell the term {term}; remove it from the glossary"
                 )
         return spelt
+
+
+def _fits(required: Draft, free: Draft) -> bool:
+    """Tell whether a required term took the place of the model's own word, without garbling the sentence."""
+    only_added = {*_WORD.findall(free.text.casefold())} <= {*_WORD.findall(required.text.casefold())}
+    return not only_added and required.log_probability > free.log_probability - MOST_COST
 
 
 def _restored(

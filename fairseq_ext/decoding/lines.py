@@ -3,6 +3,7 @@
 import functools
 import logging
 import math
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -106,10 +107,11 @@ class LineTranslator:
         self, id_pairs: Sequence[IdPair], max_tokens: int = Decoding.max_tokens
     ) -> dict[IdPair, Alignment]:
         """Return the alignment of each source with its translation."""
-        found: dict[IdPair, Alignment] = {}
-        for batch in pieces.batches(sorted(set(id_pairs)), lambda pair: max(map(len, pair)) + 1, max_tokens):
-            found.update(zip(batch, align(self.engine, (self.source, self.target), batch), strict=True))
-        return found
+        if not id_pairs:
+            return {}
+        function = functools.partial(align, self.engine, (self.source, self.target))
+        lengths = {pair: max(map(len, pair)) + 1 for pair in sorted(set(id_pairs))}
+        return dict(ChainMap(*pieces.in_batches(self.engine, function, lengths, max_tokens)))
 
     def score_pairs(
         self,

@@ -53,7 +53,10 @@ class Options:
     shortlist: bool = option(False, "choose among the likely words alone (inexact)")
     max_tokens: int = option(Decoding.max_tokens, "source tokens in a batch", rule=POSITIVE)
     least_limit: int = 0  # an imported model's limit on a translation's tokens, to which A x + B is raised
-    on_step: Callable[[], None] | None = None  # is called between decoding steps, and may raise to stop them
+    on_step: Callable[[], None] | None = (
+        None  # is called between steps, in any thread, and may raise to stop them
+    )
+    one_thread: bool = False  # whether the caller's other threads occupy the cores
 
     @classmethod
     def over(cls, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> "Options":
@@ -75,7 +78,7 @@ class Options:
 
     def flags(self) -> dict[str, object]:
         """Return the options that shape the output, apart from the glossary, by their flags."""
-        left_out = "terms", "max_tokens", "least_limit", "on_step", "protect_pattern"
+        left_out = "terms", "max_tokens", "least_limit", "on_step", "one_thread", "protect_pattern"
         found = {dashed(name): value for name, value in vars(self).items() if name not in left_out}
         patterns = [pattern.pattern for pattern in self.patterns()]
         return found | {"--protect-pattern": patterns} if patterns else found

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fairseq_ext.decoding.pieces import batches
+from fairseq_ext.decoding.pieces import in_batches
 from fairseq_ext.decoding.search import Engine, length_factor, padded
 from fairseq_ext.text.subwords.codec import Codec
 from fairseq_ext.utils.defaults import EOS, PAD
@@ -23,12 +23,15 @@ def scores(
     ]
     lengths = np.array([list(map(len, side)) for side in rows]).T  # [pairs, 2]
     fitting = np.flatnonzero((lengths <= engine.max_positions).all(1)).tolist()
-    engine.expect(0)
-    found = np.full(len(pairs), -math.inf)
-    for batch in batches(fitting, lengths.max(1).tolist().__getitem__, max_tokens):
+
+    def score(batch: Sequence[int]) -> np.ndarray:
         source, target = (padded([side[row] for row in batch], left=side is rows[0]) for side in rows)
         totals = np.where(target == PAD, 0, engine.score(source, target)).sum(1)
-        found[batch] = (
-            totals / [length_factor(each, lenpen) for each in lengths[batch, 1].tolist()] / math.log(2)
-        )
+        return totals / [length_factor(each, lenpen) for each in lengths[batch, 1].tolist()] / math.log(2)
+
+    found = np.full(len(pairs), -math.inf)
+    for scored in in_batches(
+        engine, score, dict(zip(fitting, lengths[fitting].max(1).tolist(), strict=True)), max_tokens
+    ):
+        found[list(scored)] = list(scored.values())
     return found.tolist()

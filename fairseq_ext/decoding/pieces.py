@@ -4,8 +4,9 @@ import functools
 import logging
 import math
 import re
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -26,6 +27,7 @@ LONGEST_PIECE = 400  # At a length ratio of 2, this many tokens' translation fit
 _MOST_SCORES = 100_000_000
 _SENTENCE_END = re.compile(r"[.!?…。！？][\"'”’»«)\]]*$")
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 class Piece(NamedTuple):
@@ -61,13 +63,36 @@ def cut(ids: list[int], codec: Codec, longest: int, number: int) -> list[tuple[i
     return pieces
 
 
-def batches(items: Sequence[T], length: Callable[[T], int], max_tokens: int) -> Iterator[Sequence[T]]:
-    """Yield batches of up to `max_tokens`, padding included, with the longest items first."""
+def batches(
+    items: Sequence[T], length: Callable[[T], int], max_tokens: int, most: int = sys.maxsize
+) -> Iterator[Sequence[T]]:
+    """Yield batches of up to `most` items and `max_tokens`, padding included, with the longest items first."""
     ordered, start = sorted(items, key=length, reverse=True), 0
     while start < len(ordered):
-        size = max(1, max_tokens // length(ordered[start]))
+        size = max(1, min(max_tokens // length(ordered[start]), most))
         yield ordered[start : start + size]
         start += size
+
+
+def in_batches(
+    engine: Engine,
+    function: Callable[[Sequence[T]], Iterable[U]],
+    lengths: Mapping[T, int],
+    max_tokens: int,
+    beam: int | None = None,
+    one_thread: bool = False,
+) -> Iterator[dict[T, U]]:
+    """Yield the results of `function` for the items that have these `lengths`, a batch at a time.
+
+    The batches have the size, and run in the threads, that suit the engine. A search gives its `beam`.
+    """
+    tokens = sum(lengths.values())
+    pace = engine.expect(tokens if beam else 0)
+    pace = pace._replace(threads=1) if one_thread else pace
+    room, most = min(max_tokens, pace.room(tokens, beam or 1)), pace.rows // (beam or 1)
+    work = list(batches(list(lengths), lengths.__getitem__, room, most))
+    for batch, results in zip(work, in_threads(function, work, pace.threads), strict=True):
+        yield dict(zip(batch, results, strict=True))
 
 
 def length_ratio(sources: np.ndarray, targets: np.ndarray) -> float:
@@ -136,9 +161,6 @@ def search(
     for piece in sorted(set(pieces)):
         kinds[bool(piece.terms)].append(piece)
     for constrained, alike in kinds.items():
-        pace = engine.expect(tokens := sum(len(piece.ids) + 1 for piece in alike))
-        if options.on_step:  # It must be called in the caller's thread.
-            pace = pace._replace(threads=1)
         width = max(options.width, LEAST_BEAM) if constrained else options.width
         longest = max(len(piece.ids) for piece in alike)
         if not options.samples and width > (widest := math.isqrt(_MOST_SCORES // longest)):
@@ -148,10 +170,6 @@ def search(
             )
         # A wide beam gets smaller batches, so that it takes no more memory.
         room = options.max_tokens * Decoding.beam // max(width, Decoding.beam)
-        work = list(batches(alike, lambda piece: len(piece.ids) + 1, min(room, pace.room(tokens, width))))
-        found = in_threads(
-            functools.partial(_search, engine, options=options, width=width, boundary=boundary),
-            work,
-            pace.threads,
-        )
-        yield from (dict(zip(*each, strict=True)) for each in zip(work, found, strict=True))
+        function = functools.partial(_search, engine, options=options, width=width, boundary=boundary)
+        lengths = {piece: len(piece.ids) + 1 for piece in alike}
+        yield from in_batches(engine, function, lengths, room, width, options.one_thread)

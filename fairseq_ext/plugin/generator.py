@@ -1,9 +1,9 @@
 """The fast search behind fairseq's generator interface. Options that it lacks go to fairseq's search."""
 
 import logging
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from fairseq import search
 from fairseq.sequence_generator import SequenceGenerator
 
 from fairseq_ext.decoding.compiling import CompilingEngine, can_compile
-from fairseq_ext.decoding.pieces import batches
+from fairseq_ext.decoding.pieces import in_batches
 from fairseq_ext.decoding.search import Hypothesis, SearchConfig
 from fairseq_ext.decoding.search.beam import search_batch
 from fairseq_ext.decoding.torch_engine.engine import TorchEngine
@@ -21,7 +21,6 @@ from fairseq_ext.decoding.torch_engine.int8 import quantize_
 from fairseq_ext.plugin.models import DeepTransformer
 from fairseq_ext.utils.defaults import PAD, length_limit
 from fairseq_ext.utils.errors import UserError
-from fairseq_ext.utils.processes import in_threads
 
 logger = logging.getLogger(__name__)
 INT8_NEEDS = "8-bit decoding needs a model of fairseq-ext; convert it with `fairseq-ext import`"
@@ -59,8 +58,6 @@ def accelerate(generator: Any, *, int8: bool, cuda_graphs: bool, limit_by_senten
 def _searched(engine: TorchEngine, source: torch.Tensor, config: SearchConfig) -> list[list[Hypothesis]]:
     """Search a batch, in parts of the size that suits the engine."""
     rows, limits = source.cpu().numpy(), config.limits_of(len(source))
-    lengths, pace = (rows != PAD).sum(1).tolist(), engine.expect(rows.size)
-    parts = list(batches(range(len(rows)), lengths.__getitem__, pace.room(sum(lengths), config.beam)))
 
     def search(part: Sequence[int]) -> list[list[Hypothesis]]:
         chosen = rows[part]
@@ -68,8 +65,9 @@ def _searched(engine: TorchEngine, source: torch.Tensor, config: SearchConfig) -
             engine, chosen[:, (chosen != PAD).any(0)], replace(config, limits=limits[part].tolist())
         )
 
-    found = dict(zip(chain(*parts), chain(*in_threads(search, parts, pace.threads)), strict=True))
-    return [found[row] for row in range(len(rows))]
+    lengths = dict(enumerate((rows != PAD).sum(1).tolist()))
+    found = ChainMap(*in_batches(engine, search, lengths, rows.size, config.beam))
+    return [found[row] for row in lengths]
 
 
 class FastGenerator:

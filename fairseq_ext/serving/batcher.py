@@ -1,4 +1,4 @@
-"""The thread of one model, which translates waiting requests in batches.
+"""The threads of one model, which translate waiting requests in batches.
 
 Requests of similar size share a batch. A slow batch pauses between two decoding steps to let much shorter requests
 through, and stops when its clients have hung up.
@@ -54,13 +54,16 @@ class Batcher:
         options: dict[str, Any],
         most_waiting: int,
         max_tokens: int = Decoding.max_tokens,
+        threads: int = 1,
     ) -> None:
         self.max_tokens = max_tokens
         self.translator, self.options, self.most_waiting = translator, options, most_waiting
         self.waiting: list[_Request] = []
         self.changed, self.closed = threading.Condition(), False
-        self.thread = threading.Thread(target=self._work, daemon=True)
-        self.thread.start()
+        self.running = self.crowd = 0  # requests: those in a batch, and all there were when one last ended
+        self.threads = [threading.Thread(target=self._work, daemon=True) for _ in range(threads)]
+        for thread in self.threads:
+            thread.start()
 
     def submit(self, lines: list[str], nbest: int = 1, **options: Any) -> Future[Answer]:
         """Queue a request, or raise queue.Full. Cancelling the future stops the work at any time."""
@@ -84,28 +87,37 @@ class Batcher:
         """Return when all that was submitted has been answered."""
         with self.changed:
             self.closed = True
-            self.changed.notify()
-        self.thread.join()
+            self.changed.notify_all()
+        for thread in self.threads:
+            thread.join()
 
     def _work(self) -> None:
-        expected = 0
         while True:
             with self.changed:
                 self.changed.wait_for(lambda: self.waiting or self.closed)
                 if not self.waiting:
                     return
-                # Wait briefly for as many requests as there lately were. A lone client never waits.
-                while len(self.waiting) < expected and self.changed.wait(_QUIET_SECONDS):
+                # Wait briefly for a thread's share of the requests that there lately were. A lone client never waits.
+                while 0 < len(self.waiting) < self.crowd // len(self.threads) and self.changed.wait(
+                    _QUIET_SECONDS
+                ):
                     pass
-                batch = self._take(self.waiting[0], math.inf)
+                if not self.waiting:  # Another thread took them.
+                    continue
+                share = max(self.crowd, self.running + len(self.waiting)) / len(self.threads)
+                batch = self._take(self.waiting[0], math.inf, share)
+                self.running += len(batch)
+                self.changed.notify()  # Another thread may take the rest.
             self._answer(batch)
-            expected = len(batch) + len(self.waiting)
+            with self.changed:
+                self.crowd, self.running = self.running + len(self.waiting), self.running - len(batch)
 
-    def _take(self, first: _Request, largest: float) -> list[_Request]:
+    def _take(self, first: _Request, largest: float, most: float = math.inf) -> list[_Request]:
         """Take `first` off the queue, with the requests up to size `largest` that suit it. It needs the lock."""
         batch, left, lines, size = [first], [], len(first.lines), first.size
         for request in (each for each in self.waiting if each is not first):
-            if lines < MOST_LINES and size < MOST_BYTES and request.size <= largest and request.suits(first):
+            has_room = len(batch) < most and lines < MOST_LINES and size < MOST_BYTES
+            if has_room and request.size <= largest and request.suits(first):
                 batch.append(request)
                 lines, size = lines + len(request.lines), size + request.size
             else:
@@ -133,7 +145,9 @@ class Batcher:
                 resumed = time.monotonic()
 
         lines = [line for request in batch for line in request.lines]
-        return self.translator.search(lines, on_step=between_steps, warn=False, **batch[0].options)
+        # A lone request may use all cores. In a crowd, each of our threads has its batch.
+        options = batch[0].options | {"one_thread": len(batch) > 1 and len(self.threads) > 1}
+        return self.translator.search(lines, on_step=between_steps, warn=False, **options)
 
     def _answer(self, batch: list[_Request]) -> None:
         if not (batch := [request for request in batch if not request.future.cancelled()]):

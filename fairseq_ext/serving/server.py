@@ -3,6 +3,7 @@
 import logging
 import signal
 import socket
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,9 +49,10 @@ def serve(
     for translator in translators:
         if (pair := (translator.source.language, translator.target.language)) in batchers:
             raise UserError(f"two of the models translate {'-'.join(pair)}; serve one for each direction")
+        pace = translator.engine.expect(sys.maxsize)
         # This refuses wrong options, and warms the model up. A model without subwords takes no raw text.
         translator.translate(["Ready."] if translator.source.subwords else [], **options)
-        batchers[pair] = Batcher(translator, options, max_queue, tokens_a_turn(translator))
+        batchers[pair] = Batcher(translator, options, max_queue, tokens_a_turn(translator), pace.threads)
     address, port = listener.getsockname()[:2]
     known = {host.lower(), *map(host_of, hosts)} if is_loopback(address) else None
     app = application(Service(batchers, api_key, max_characters), known, origins)

@@ -14,12 +14,13 @@ from fairseq_ext.decoding.compiling import WORTH_COMPILING, CompilingEngine, can
 from fairseq_ext.decoding.graphs import checking, operators
 from fairseq_ext.decoding.onnx_engine.state import State
 from fairseq_ext.decoding.prefixes import Prefixed
-from fairseq_ext.decoding.search import SearchConfig
+from fairseq_ext.decoding.search import SearchConfig, padded
 from fairseq_ext.decoding.search.beam import search_batch, search_beams
 from fairseq_ext.decoding.torch_engine.engine import TorchEngine
 from fairseq_ext.decoding.torch_engine.int8 import Int8Linear, quantize_
 from fairseq_ext.plugin.generator import accelerate
 from fairseq_ext.testing import Case
+from fairseq_ext.utils.defaults import PAD
 from tests.decoding.test_search import SOURCE, assert_same, model_of
 from tests.helpers import SMALL
 
@@ -72,6 +73,10 @@ def test_the_graphs_search_as_the_modules_do(case):
     assert_equal_searches(engine.whole_search(source, config), expected)
     assert_equal_searches(search_beams(engine.decoder(source, config), 3, config), expected)
     assert_equal_searches(engine.whole_search(source[:1], SearchConfig(3, 19, 9)), expected[:1])
+    target = padded([each.tokens for each, *_ in expected], left=False)
+    for name in "score", "attention":
+        ours, theirs = (getattr(each, name)(source, target)[target != PAD] for each in (engine, plain))
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
 def test_relative_positions_count_forced_tokens():
@@ -86,7 +91,7 @@ def test_compacting_keeps_the_slots_that_are_read():
     read[0, :, :14:2] = read[1, :, 1:14:2] = read[:, 0, 14] = read[:, 1, 15] = True
     state.arrays = {"mask": np.where(read, 0, -np.inf), "keys": np.arange(32).reshape(2, 16, 1)}
     state.slots = [2] * 8
-    state.compact(np.array([[0, 1], [1, 1]]))
+    state.compact(np.array([[0, 1], [1, 1]]), every=8)
     assert state.arrays["keys"][..., 0].tolist() == [[*range(0, 14, 2), 14, 15], [*range(17, 30, 2), 31, 30]]
     assert state.slots == [1] * 7 + [2]
 
@@ -138,7 +143,8 @@ def test_int8_withstands_one_huge_channel_and_does_not_depend_on_the_batch(monke
         model.decoder.output_projection.weight[:, 0] /= 300
     target = np.full((len(source), 3), 7)
     exact, engine = TorchEngine([model], CPU).score(source, target), compiled(model, int8=True)
-    for each in engine, engine.compiled:
+    quantize_(model)
+    for each in TorchEngine([model], CPU), engine:
         assert 0 < np.abs(each.score(source, target) - exact).mean() < 0.05
     np.testing.assert_allclose(
         each.score(source[2:3], target[:1]), each.score(source, target)[2:3], atol=1e-4

@@ -19,17 +19,19 @@ from fairseq_ext.decoding.onnx_engine.folder import (
 from fairseq_ext.decoding.onnx_engine.search import Loop, search_in_graph, suits_loop
 from fairseq_ext.decoding.onnx_engine.state import State
 from fairseq_ext.decoding.search import Allowed, Decoder, Hypothesis, Pace, Rules, SearchConfig, group_size
+from fairseq_ext.decoding.search.hypotheses import survivors
 from fairseq_ext.decoding.shortlist import Shortlist
 from fairseq_ext.text.subwords.dictionary import FIRST_ID
 from fairseq_ext.utils.allocator import reuse_freed_memory
-from fairseq_ext.utils.defaults import EOS, UNK
+from fairseq_ext.utils.defaults import EOS, PAD, UNK
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.processes import usable_threads
 
 # On a CPU that operator takes many times as long as the two that it replaces.
 _SLOWER = ["SkipLayerNormFusion"]
 _MOST_BATCHES = 4  # at once; more would only wait for Python's lock
-_BATCH = 2048  # source tokens times the beam, for each thread; more would overflow the processor's caches
+# A batch's source tokens times its beam, and its hypotheses. More would overflow the processor's caches.
+_BATCH, _ROWS = 1536, 128
 _TABLES = {"arr_0": "weight", "arr_1": "scales"}  # the names in formats 1 and 2
 
 
@@ -57,7 +59,10 @@ class Graphs:
     ) -> None:
         # Threads gain more from a batch each than from sharing an operator. Any others help with all batches.
         at_once = min(threads, _MOST_BATCHES)
-        self.pace, for_operators = Pace(at_once, _BATCH * threads // at_once), 1 + threads - at_once
+        self.pace, for_operators = (
+            Pace(at_once, _BATCH * threads // at_once, _ROWS * threads // at_once),
+            1 + threads - at_once,
+        )
         self.graphs = {path.stem: _session(path, for_operators) for path in paths if path.suffix == ".onnx"}
         self.inputs = {
             name: {each.name for each in graph.get_inputs()} for name, graph in self.graphs.items()
@@ -106,14 +111,17 @@ class _Steps:
         self.decoder = model.graphs["decoder"]
         self.output = model.graphs["shortlist" if self.given else "output"]
 
-    def __call__(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
+    def advance(self, inputs: dict[str, np.ndarray]) -> None:
         arrays, given = self.state.arrays, self.state.arrays | inputs
-        features, *outputs = self.decoder.run(
+        self.features, *outputs = self.decoder.run(
             None, {name: given[name] for name in self.model.inputs["decoder"]}
         )
         arrays.update(zip(self.model.pasts, outputs, strict=False))
-        self.state.slots.append(features.shape[1])
+        self.state.slots.append(self.features.shape[1])
         self.attention = outputs[-1]  # [B, heads, W, S], if the model `gives_attention`
+
+    def log_probs(self) -> np.ndarray:
+        features, arrays = self.features, self.state.arrays
         if self.given:
             return self.output.run(None, {"features": features, "mask": arrays["mask"], **self.given})[0]
         (log_probs,) = self.output.run(None, {"features": features})
@@ -125,7 +133,7 @@ class _Steps:
         if sentences is not None:
             self.state.keep_rows(sentences)
         if self.model.version > 2:  # Older graphs reckon relative positions from the number of slots.
-            self.state.compact(parents)
+            self.state.compact(parents, every=4)
 
 
 class OnnxDecoder:
@@ -138,14 +146,20 @@ class OnnxDecoder:
 
     def advance(self, tokens: np.ndarray) -> None:
         inputs = {"tokens": tokens, "parents": self.parents, "position": np.array([self.position])}
-        each = [steps(inputs) for steps in self.steps]
+        for steps in self.steps:
+            steps.advance(inputs)
+        self.position += 1
+
+    def predict(self) -> None:
+        self.log_probs = np.empty(0)  # This frees the last step's.
+        each = [steps.log_probs() for steps in self.steps]
         if self.temperature != 1:
             each = [_normalized(log_probs / self.temperature) for log_probs in each]
         self.log_probs = each[0] if len(each) == 1 else np.logaddexp.reduce(each) - math.log(len(each))
-        self.position += 1
 
     def step(self, rules: Rules) -> None:
         self.advance(rules.paths[:, :, -1])
+        self.predict()
         rules.apply(self.log_probs)
 
     def best(self, sums: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -212,29 +226,40 @@ class OnnxEngine:
     def whole_search(self, source: np.ndarray, config: SearchConfig) -> list[list[Hypothesis]] | None:
         return self.models[0].search(source, config) if len(self.models) == 1 else None
 
-    def _forced(self, source: np.ndarray, target: np.ndarray) -> Iterator[tuple[OnnxDecoder, np.ndarray]]:
-        """Yield the decoder as it predicts each column [B, 1] of `target`, and that column."""
+    def _forced(
+        self, source: np.ndarray, target: np.ndarray
+    ) -> Iterator[tuple[OnnxDecoder, np.ndarray, int]]:
+        """Yield the decoder as it predicts each column of `target`, the rows that reach so far, and the column."""
         decoder = OnnxDecoder(self.models, source, SearchConfig(1, target.shape[1]))
-        previous = np.full((len(source), 1), EOS)
-        for tokens in target.T[..., None]:
+        rows, previous = np.arange(len(source)), np.full((len(source), 1), EOS)
+        for column in range(target.shape[1]):
+            if column and not (alive := (target[rows, column:] != PAD).any(1)).all():
+                if not alive.any():
+                    return
+                kept = survivors(alive)
+                rows, previous = rows[kept], previous[kept]
+                decoder.regroup(kept, np.zeros_like(previous))
             decoder.advance(previous)
-            yield decoder, (previous := tokens)
+            yield decoder, rows, column
+            previous = target[rows, column, None]
 
     def score(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
-        return np.hstack(
-            [decoder.at(tokens[..., None])[:, 0] for decoder, tokens in self._forced(source, target)]
-        )
+        scores = np.zeros(target.shape, np.float32)
+        for decoder, rows, column in self._forced(source, target):
+            decoder.predict()
+            scores[rows, column] = decoder.at(target[rows, column, None, None])[:, 0, 0]
+        return scores
 
     def attention(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
         if not all(model.gives_attention for model in self.models):
             raise UserError(
                 "this ONNX folder gives no alignments, as an older release wrote it; export it again"
             )
-        found = [
-            [steps.attention.reshape(len(source), -1, source.shape[1]).mean(1) for steps in decoder.steps]
-            for decoder, _ in self._forced(source, target)
-        ]  # [T, models, B, S]
-        return np.mean(found, axis=1).swapaxes(0, 1)
+        weights = np.zeros((*target.shape, source.shape[1]), np.float32)
+        for decoder, rows, column in self._forced(source, target):
+            for steps in decoder.steps:
+                weights[rows, column] += steps.attention.reshape(len(rows), -1, source.shape[1]).mean(1)
+        return weights / len(self.models)
 
 
 def open_folders(paths: Sequence[Path], data: object, device: str | None, precision: str) -> LineTranslator:

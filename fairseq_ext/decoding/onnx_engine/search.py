@@ -96,7 +96,7 @@ def search_in_graph(
             sentences, limits, wanted = sentences[kept], limits[kept], wanted[kept]
         if loop.has_fixed_width:
             state.slots += [width] * len(totals)
-            state.compact(arrays["first_parents"])
+            state.compact(arrays["first_parents"], every=8)
 
     if len(calls) > 1:
         history = [np.zeros((start, batch, each.shape[2]), each.dtype) for each in history]

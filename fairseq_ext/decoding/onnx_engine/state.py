@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-_STEPS_TO_COMPACT = 8
-
 
 class State:
     """Named arrays with a row for each sentence.
@@ -29,12 +27,12 @@ class State:
                 array[moved] = array[origins]
             self.arrays[name] = array[: len(order)]
 
-    def compact(self, parents: np.ndarray) -> None:
-        """Every few steps, drop the slots that no heir of `parents` [B, W] reads. Beams converge, so most go.
+    def compact(self, parents: np.ndarray, every: int) -> None:
+        """Once in `every` steps, drop the slots that no heir of `parents` [B, W] reads. Beams converge, so most go.
 
         All sentences keep equally many of each step's slots, since they share the slots' positions.
         """
-        if len(self.slots) < self.compacted + _STEPS_TO_COMPACT or parents.shape[1] == 1:
+        if len(self.slots) < self.compacted + every or parents.shape[1] == 1:
             return
         mask = self.arrays[next(iter(self.pasts))]
         read = (mask[np.arange(len(parents))[:, None], parents] == 0).any(1)  # [B, slots]

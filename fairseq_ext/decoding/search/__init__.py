@@ -59,6 +59,7 @@ class Pace(NamedTuple):
 
     threads: int = 1  # that each search a batch
     size: int = sys.maxsize  # the most that a batch's source tokens times its beam should be
+    rows: int = sys.maxsize  # the most hypotheses in a batch
 
     def room(self, tokens: int, beam: int) -> int:
         """Return the most source tokens for a batch, when there are `tokens` to search."""
@@ -139,7 +140,7 @@ class Engine(Protocol):
     shortlist: Any  # the model's `Shortlist`, if it has one
 
     def expect(self, tokens: int) -> Pace:
-        """Get ready for this many source tokens."""
+        """Get ready to search for the translations of this many source tokens."""
 
     def decoder(self, source: np.ndarray, config: SearchConfig) -> Decoder: ...
 

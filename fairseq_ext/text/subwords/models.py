@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 from sentencepiece import SentencePieceProcessor
 
@@ -14,6 +15,7 @@ WORD_START = "▁"
 CONTINUED = "@@"
 UNKNOWN_MARK = "⁇"  # SentencePiece's spelling of the unknown symbol in text
 CACHED_WORDS = 200_000
+_WORTH_A_THREAD = 32  # lines; SentencePiece starts a thread for any list
 
 _STARTS_WORD = re.compile(f"[{WORD_START}{UNSPACED}]")
 
@@ -31,8 +33,13 @@ class SentencePiece:
         # The models that we learn number their pieces as fairseq does, which saves a look-up for every token.
         self._same_ids = self._processor.unk_id() == UNK and pieces == [*SPECIALS, *symbols][: len(pieces)]
 
+    def _encoded(self, lines: list[str], threads: int, kind: type) -> list[list[Any]]:
+        if len(lines) < _WORTH_A_THREAD:
+            return [self._processor.encode(line, out_type=kind) for line in lines]
+        return self._processor.encode(lines, out_type=kind, num_threads=threads)
+
     def encode(self, lines: list[str], threads: int) -> list[list[int]]:
-        rows = self._processor.encode(lines, num_threads=threads)
+        rows = self._encoded(lines, threads, int)
         return rows if self._same_ids else [[self._ids[piece] for piece in row] for row in rows]
 
     def join(self, pieces: Sequence[str]) -> str:
@@ -52,7 +59,7 @@ class ImportedPieces(SentencePiece):
         self._processor, self._known = SentencePieceProcessor(model_proto=model), _ids_of(symbols)
 
     def encode(self, lines: list[str], threads: int) -> list[list[int]]:
-        rows = self._processor.encode(lines, out_type=str, num_threads=threads)
+        rows = self._encoded(lines, threads, str)
         return [[self._known.get(piece, UNK) for piece in row] for row in rows]
 
     def join(self, pieces: Sequence[str]) -> str:
@@ -91,7 +98,7 @@ class Bpe(Presplit):
         self._encode_word = lru_cache(CACHED_WORDS)(self._split)
 
     def _split(self, word: str) -> tuple[int, ...]:
-        self._bpe.cache.clear()  # subword-nmt's cache has no bound.
+        self._bpe.cache = {}  # subword-nmt's cache has no bound. Another thread may be reading the old one.
         return tuple(self._ids.get(piece, UNK) for piece in self._bpe.segment_tokens(parts_of(word)))
 
     def encode(self, lines: list[str], threads: int) -> list[list[int]]:
