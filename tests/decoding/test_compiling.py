@@ -29,7 +29,7 @@ LAYERS = {"encoder_layers": 2, "decoder_layers": 2}
 T5 = {"encoder_positions": "bucketed", "decoder_positions": "bucketed", "norm_type": "rms", "bias": False}
 T5 |= {"gated_ffn": True, "activation_fn": "gelu_accurate", "start_symbol": "bos", "attention_scale": 1.0}
 CASES = [
-    Case("fast_transformer_tiny"),
+    Case("fast_transformer_tiny", {"short_conv": True, "value_residual": True}),
     Case(flags=LAYERS | T5),
     Case(
         flags=LAYERS

@@ -1,10 +1,12 @@
 """What a translation tells its caller besides the text."""
 
 import re
+from unittest import mock
 
 import pytest
 
 import fairseq_ext
+from fairseq_ext.decoding.lines import LineTranslator
 from fairseq_ext.utils.errors import UserError
 from tests.helpers import fairseq
 
@@ -62,7 +64,8 @@ def test_a_line_has_an_alignment_for_each_sentence(translator):
 
 
 @pytest.mark.parametrize("options", SEARCHES, ids=str)
-def test_a_caller_can_stop_a_search_between_steps(translator, options):
+def test_a_caller_can_stop_a_search_between_steps(toy_model, options):
+    translator = fairseq_ext.load(toy_model)  # A new one runs in torch, which pauses at every step.
     steps = [0, 1]
     with pytest.raises(IndexError):
         translator.search(LINES[:1], on_step=steps.pop, **options)
@@ -75,3 +78,19 @@ def test_an_absurd_beam_is_refused(translator, toy_data, toy_model):
         translator.search([], beam=100_000)
     with pytest.raises(UserError, match=r"beam of 1000.*memory.*--beam"):
         translator.search(["the dog " * 150], beam=1000)
+
+
+def test_a_large_file_is_translated_in_parts(cli, toy_model, translator, tmp_path, monkeypatch):
+    monkeypatch.setattr("fairseq_ext.cli.translate._PART", 250)
+    lines, search = (
+        ["The dog sleeps.", "", "We sleep.", "The dog sleeps.", "The cat eats."],
+        LineTranslator.search,
+    )
+    (path := tmp_path / "in.en").write_text("\n".join(lines))
+    with mock.patch.object(LineTranslator, "search", autospec=True, side_effect=search) as spy:
+        found = cli("translate", toy_model, "--input", path, "--sampling").out.splitlines()
+        assert [len(call.args[1]) for call in spy.call_args_list] == [0, 3, 2]
+        path.write_bytes(path.read_bytes() + b"\n\xff")
+        assert cli("translate", toy_model, "--input", path).refused("line 6")
+        assert spy.call_count == 4  # Nothing was translated before that.
+    assert found == translator.translate(lines, sampling=True)

@@ -32,7 +32,7 @@ CODEC = Codec("en", [f"w{id_}" for id_ in range(4, VOCABULARY)])
 CASES = [
     {"encoder_pattern": "sc|f|f|f|f|f|f|f|f", "encoder_connection": "dlcl", "encoder_positions": "relative"}
     | {"decoder_pattern": "csx", "decoder_ode": "rk2", "decoder_positions": "relative", "norm_type": "rms"}
-    | {"share_all_embeddings": True},
+    | {"share_all_embeddings": True, "short_conv": True, "value_residual": True},
     {
         "encoder_pattern": "sf|f",
         "encoder_connection": "transparent",

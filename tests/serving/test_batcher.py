@@ -6,7 +6,7 @@ import pytest
 
 import fairseq_ext
 from fairseq_ext.serving.batcher import Batcher, tokens_a_turn
-from tests.serving.helpers import Shouting
+from tests.serving.helpers import Shouting, wait_until
 
 LONG = "endless " * 1000
 
@@ -109,3 +109,15 @@ def test_a_slow_encoder_gets_a_long_request_in_small_parts(toy_model, echo, monk
             batcher.submit([line]).result(60)
         batcher.close()
     assert asked == [None, 256, 999, 999]
+
+
+def test_each_thread_takes_its_share_of_a_crowd():
+    model = Shouting()
+    model.go.clear()
+    batcher = Batcher(model, {}, 9, threads=2)
+    with batcher.changed:
+        futures = [batcher.submit([line]) for line in "abcdef"]
+    wait_until(lambda: batcher.running == 6)
+    model.go.set()
+    assert (list(map(text, futures)), model.batches) == (list("ABCDEF"), [3, 3])
+    batcher.close()

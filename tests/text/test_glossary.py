@@ -107,6 +107,13 @@ def test_an_unlikely_term_takes_the_place_of_the_models_word(scripted):
         assert translator.translate(SCRIPT, terms={"dog": "Wauwau"}) == ["Ich sehe den Wauwau."]
 
 
+def test_a_likely_term_is_not_just_added_to_the_models_word(scripted, monkeypatch):
+    monkeypatch.setattr("fairseq_ext.decoding.jobs.MOST_COST", 99)
+    assert scripted(SCRIPT, links=LINKS).translate(SCRIPT, terms={"dog": "Wauwau"}) == [
+        "Ich sehe den Wauwau."
+    ]
+
+
 @pytest.mark.parametrize(
     ("translation", "weights", "replaced"),
     [

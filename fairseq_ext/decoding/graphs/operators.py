@@ -20,6 +20,7 @@ from fairseq_ext.nn.context import Context
 from fairseq_ext.nn.ops.linear import Linear
 from fairseq_ext.nn.positions import Positions, Rotary
 from fairseq_ext.nn.sublayers.attention import Kernel
+from fairseq_ext.nn.sublayers.convolution import ShortConvolution
 from fairseq_ext.nn.sublayers.feed_forward import FeedForward
 from fairseq_ext.nn.vocabulary.embedding import Embedding
 
@@ -118,6 +119,22 @@ class _OnnxNorm(nn.Module):
         return operator("LayerNormalization", [x, self.weight, self.bias], x.shape, epsilon=self.eps)
 
 
+class _OnnxShortConvolution(nn.Module):
+    """The sum of the taps, term by term. ONNX Runtime's depthwise convolution wants the channels first."""
+
+    def __init__(self, convolution: ShortConvolution) -> None:
+        super().__init__()
+        self.taps = convolution.taps
+
+    def forward(self, x: Tensor, context: Context) -> Tensor:
+        before, own = self.taps[0], x * (1 + self.taps[1])
+        if isinstance(context.cache, GraphCache):
+            return own + context.cache.previous(x) * before
+        assert context.padding is not None
+        padded = nn.functional.pad(x * (context.padding == 0)[..., None], (0, 0, 1, 1))
+        return own + padded[:, :-2] * before + padded[:, 2:] * self.taps[2]
+
+
 class _Int8Table(nn.Module):
     def __init__(self, table: nn.Embedding) -> None:
         super().__init__()
@@ -147,6 +164,8 @@ def _replaced(module: nn.Module, int8: bool) -> nn.Module:
         return _OnnxKernel(module.heads, module.head_dim, 0.0, module.scale)
     if isinstance(module, nn.Linear) and type(module) in (nn.Linear, Linear):
         return _OnnxLinear(module, int8 and module.weight.numel() >= _LEAST_INT8)
+    if type(module) is ShortConvolution:
+        return _OnnxShortConvolution(module)
     if type(module) in (NORMS["ln"], NORMS["rms"]):
         return _OnnxNorm(module)
     new: Any = copy.copy(module)

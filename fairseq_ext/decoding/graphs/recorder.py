@@ -186,8 +186,9 @@ class _Recorder(TorchDispatchMode):
                 return node(_REDUCTIONS[name], cast(x), axes, keepdims=int(any(keep)))
             case "linalg_vector_norm", [2, axes, keep]:
                 return node("ReduceL2", x, axes, keepdims=int(keep))
-            case "constant_pad_nd", [[before, after], value]:
-                return node("Pad", x, [before, after], cast(value), [-1])
+            case "constant_pad_nd", [pads, *value]:  # torch lists the last axis first.
+                axes = [-1 - axis for axis in range(len(pads) // 2)]
+                return node("Pad", x, [*pads[::2], *pads[1::2]], cast(value[0] if value else 0), axes)
             case "addcmul", [y, z] if not options:
                 return node("Add", cast(x), node("Mul", cast(y), cast(z)))
             case "clamp" | "clamp_min", _:
@@ -226,11 +227,17 @@ class _Recorder(TorchDispatchMode):
                 return [node("Gather", x, index, axis=axis) for index in range(len(out))]
             case "split" | "split_with_sizes", [_, *axes]:
                 axis = axes[0] if axes else 0
-                return self.nodes_of("Split", [x, [each.size(axis) for each in out]], len(out), axis=axis)
-            case "cat" | "stack", _:
+                sizes = [each.size(axis) for each in out]
+                joined = self.known.get((self.name(x), axis, *sizes))
+                return joined or self.nodes_of("Split", [x, sizes], len(out), axis=axis)
+            case "cat", _:
+                axis, parts = rest[0] if rest else 0, list(map(cast, x))
+                whole = node("Concat", *parts, axis=axis)
+                self.known[(whole, axis, *(each.size(axis) for each in x))] = parts  # A split may undo it.
+                return whole
+            case "stack", _:
                 axis = rest[0] if rest else 0
-                parts = (cast(each) if name == "cat" else node("Unsqueeze", each, [axis]) for each in x)
-                return node("Concat", *parts, axis=axis)
+                return node("Concat", *(node("Unsqueeze", each, [axis]) for each in x), axis=axis)
             case "unsqueeze", [axis]:
                 return node("Unsqueeze", x, [axis])
             case "view" | "unsafe_view" | "squeeze", _:

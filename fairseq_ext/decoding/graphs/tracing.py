@@ -61,6 +61,12 @@ class GraphCache(Cache):
             self.constants[owner] = self.given_constants.pop(0) if self.given_constants else compute()
         return self.constants[owner]
 
+    def previous(self, new: Tensor) -> Tensor:
+        """Keep `new` [B, W, d] for the next step. Return that of each hypothesis's parent, or zeros at first."""
+        past = self.past(lambda: new.new_zeros(new.size(0), 1, new.size(2)))
+        self.presents.append(new)
+        return self._of_parents(past)
+
     def window(self, owner: nn.Module, new: Tensor, size: int) -> Tensor:
         past = self._of_parents(self.past(lambda: new.new_zeros(new.size(0), 1, size, new.size(2))))
         self.presents.append(torch.cat([past[:, :, 1:], new[:, :, None]], dim=2))

@@ -180,8 +180,8 @@ class SelfAttention(Branch):
                 q, k = self.qk_norm.scale(self.qk_norm(q)), self.qk_norm(k)
             return q, k, self._mixed(v, context)
         if self.value_mix is not None:
-            qk, v = qkv.split((2 * self.inner_dim, self.inner_dim), dim=2)
-            qkv = torch.cat([qk, self._mixed(v, context)], dim=2)
+            q, k, v = qkv.chunk(3, dim=2)
+            qkv = torch.cat([q, k, self._mixed(v, context)], dim=2)
         if not self.changes_qk:
             return qkv.chunk(3, dim=2) if self.adds_logits else [qkv]
         if self.qk_norm is None:
