@@ -32,6 +32,8 @@ from fairseq_ext.workflows.run.plan import make_plan
 from fairseq_ext.workflows.run.request import request_of
 
 ARMS = {"plain": (False, []), "deepened": (True, []), "only-added": (True, ["--only-added"])}
+# T5 was trained without label smoothing, so a smoothed loss would mostly measure how fast each arm learns to hedge.
+TRIAL_FLAGS = ["--label-smoothing=0", "--no-epoch-checkpoints"]
 
 
 def imported(args: argparse.Namespace, target: str) -> Path:
@@ -85,7 +87,7 @@ def deepen(args: argparse.Namespace) -> str:
         fairseq_ext.deepen(start, encoder_layers=layers, output=deep)
     rows, baseline = [], None
     for name, (deepened, flags) in ARMS.items():
-        flags = [*flags, f"--max-update={args.updates or 100}", "--no-epoch-checkpoints", *args.train_flags]
+        flags = [*flags, *TRIAL_FLAGS, f"--max-update={args.updates or 100}", *args.train_flags]
         trials = [
             trial(
                 data.path, deep if deepened else start, args.out / f"{name}-{rate}", [*flags, f"--lr={rate}"]
