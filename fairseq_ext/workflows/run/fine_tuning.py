@@ -53,6 +53,6 @@ def schedule(request: Request, preset: Schedule) -> Schedule:
     assert request.start
     if (start := store.load(request.start)).record.origin:
         rate = _weight_size(start) * (STUDENT_WEIGHT_SHARE if request.student else WEIGHT_SHARE)
-        return replace(BASE, lr=float(f"{rate:.1g}"), warmup=WARMUP, scheduler="wind_down")
+        return replace(BASE, lr=float(f"{rate:.1g}"), warmup=WARMUP, scheduler="wind_down", batches=2)
     rate = preset.lr * (STUDENT_RATE_SHARE if request.student else RATE_SHARE)
     return replace(preset, lr=round(rate, 6), scheduler="wind_down")

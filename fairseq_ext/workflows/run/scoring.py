@@ -33,16 +33,16 @@ def source_lines(data: DataFolder, split: str) -> list[str]:
 
 def _comparison(scored: dict[str, Scores]) -> str:
     """One table of every score before and after fine-tuning, and below it the signatures."""
-    rows, signatures = [], {}
+    rows, signatures = [], []
     for name, scores in scored.items():
         for number, (label, measure) in enumerate(scores.by_label().items()):
             after, start = measure.score, measure.baseline
             cells = (start.score, after, after - start.score, start.p_value) if start else (None, after)
             rows.append(["" if number else name, label, *cells])
-            signatures[f"{label}: {measure.signature}\n"] = None
+            signatures.append(f"{label}: {measure.signature}\n")
     columns = ["test set", "", "before", "after", "difference", "p"]
     table = tabulate(rows, columns, floatfmt=["", "", ".2f", ".2f", "+.2f", ".3f"])
-    return f"{table}\n\np is from a paired bootstrap over the lines.\n{''.join(signatures)}"
+    return f"{table}\n\np is from a paired bootstrap over the lines.\n{''.join(dict.fromkeys(signatures))}"
 
 
 def score_translation(plan: Plan, model: Path, draft: Draft) -> tuple[dict[str, Any], str]:
