@@ -4,9 +4,11 @@
     python experiments/benchmarks/pretrained.py bleu newstest2014.en newstest2014.de OUT
     python experiments/benchmarks/pretrained.py speed newstest2014.en newstest2014.de OUT
 
-Both get whole lines, the same batches and the model's own search settings. `bleu` keeps each system's translations
-in OUT, and translates again only if they are missing. `speed` times a sample in alternating rounds, each in a new
-process. The time leaves out loading, and the memory includes it.
+transformers and our `torch` engine get whole lines, the same batches and the model's own search settings. `default`
+is `translate` as it comes: it splits sentences, protects spans, and moves to ONNX Runtime.
+
+`bleu` keeps each system's translations in OUT, and translates again only if they are missing. `speed` times a sample
+in alternating rounds, each in a new process. The time leaves out loading, and the memory includes it.
 """
 
 import argparse
@@ -17,7 +19,8 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+from unittest import mock
 
 import sacrebleu
 from tabulate import tabulate
@@ -29,11 +32,17 @@ from fairseq_ext.utils.files import write_text
 from fairseq_ext.utils.processes import usable_threads
 from fairseq_ext.utils.text import read_lines
 
+T = TypeVar("T")
 Translate = Callable[[list[str]], list[str]]
 
 
-def load_ours(args: argparse.Namespace) -> Translate:
-    translator = fairseq_ext.load(args.out / "model.pt", device="cpu")
+def load_default(args: argparse.Namespace) -> Translate:
+    return fairseq_ext.load(args.out / "model.pt", device="cpu").translate
+
+
+def load_torch(args: argparse.Namespace) -> Translate:
+    with mock.patch("fairseq_ext.decoding.translator.can_compile", return_value=False):
+        translator = fairseq_ext.load(args.out / "model.pt", device="cpu")
     return lambda lines: translator.translate(lines, split=False, protect=False, max_tokens=args.max_tokens)
 
 
@@ -62,7 +71,7 @@ def load_transformers(args: argparse.Namespace) -> Translate:
     return translate
 
 
-SYSTEMS = {"fairseq-ext": load_ours, "transformers": load_transformers}
+SYSTEMS = {"transformers": load_transformers, "torch": load_torch, "default": load_default}
 
 
 class Run(NamedTuple):
@@ -80,7 +89,7 @@ def run(system: str, args: argparse.Namespace, lines: list[str]) -> Run:
     )
 
 
-def apart(function: Callable[..., Run | None], *arguments: object) -> Run:
+def apart(function: Callable[..., T], *arguments: object) -> T:
     """Call a function in a new process, which inherits no memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
@@ -98,26 +107,28 @@ def compare_bleu(args: argparse.Namespace, lines: list[str]) -> None:
         if not (path := args.out / f"{system}.de").exists():
             result = apart(run, system, args, lines)
             write_text(path, "".join(f"{line}\n" for line in result.translations))
-            print(f"{system}: a peak of {result.megabytes:.0f} MB")
+            print(f"{system}: {result.seconds:.0f} s, and a peak of {result.megabytes:.0f} MB")
         outputs.append(list(read_lines(path)))
-        print(f"{system}: {metric.corpus_score(outputs[-1], [references])}", flush=True)
-    print(f"{sum(map(str.__eq__, *outputs))} of {len(lines)} lines are equal; {metric.get_signature()}")
+        bleu, equal = (
+            metric.corpus_score(outputs[-1], [references]),
+            sum(map(str.__eq__, outputs[0], outputs[-1])),
+        )
+        print(f"{system}: {bleu}; {equal} of {len(lines)} lines equal transformers'", flush=True)
+    print(metric.get_signature())
 
 
 def compare_speed(args: argparse.Namespace, lines: list[str]) -> None:
     sample = lines[:: args.every]
     rounds = [[apart(run, system, args, sample) for system in SYSTEMS] for _ in range(args.rounds)]
-    rows = [
-        (
-            system,
-            len(sample) / statistics.median(each.seconds for each in runs),
-            max(each.megabytes for each in runs),
+    rows = []
+    for system, runs in zip(SYSTEMS, zip(*rounds, strict=True), strict=True):
+        rate = len(sample) / statistics.median(each.seconds for each in runs)
+        ratios = (
+            f"{theirs.seconds / ours.seconds:.2f}" for ours, (theirs, *_) in zip(runs, rounds, strict=True)
         )
-        for system, runs in zip(SYSTEMS, zip(*rounds, strict=True), strict=True)
-    ]
-    print(tabulate(rows, ("", "Lines/s", "Peak MB"), tablefmt="github", floatfmt=("", ".1f", ".0f")))
-    ratios = ", ".join(f"{theirs.seconds / ours.seconds:.2f}" for ours, theirs in rounds)
-    print(f"{len(sample)} lines on {usable_threads()} threads; each round's ratio: {ratios}")
+        rows.append([system, rate, ", ".join(ratios), max(each.megabytes for each in runs)])
+    print(f"{len(sample)} lines on {usable_threads()} threads")
+    print(tabulate(rows, ("", "Lines/s", "Ratio by round", "Peak MB"), "github", ("", ".1f", "", ".0f")))
 
 
 def main() -> None:

@@ -86,6 +86,10 @@ def _obstacles(half: Any, side: str) -> Iterator[str]:
         yield f"{config.positions} positions"
     if config.qk_norm and "x" in letters and config.attention_heads > 1:
         yield "QK-norm in cross-attention of several heads"  # CTranslate2 normalises across heads.
+    if config.short_conv:
+        yield "the short convolution"
+    if config.value_residual:
+        yield "the value residual"
     if config.ode != "none":
         yield "Runge-Kutta steps"
     if config.norm_type not in ("ln", "rms"):

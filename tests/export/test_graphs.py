@@ -128,6 +128,10 @@ def refusal(model, folder, symbols=SYMBOLS, quantization=None):
         ("--arch deep_transformer_tiny --adaptive-softmax-cutoff 10", ["adaptive softmax"]),
         ("--arch deep_transformer_tiny --encoder-positions relative", ["on top of absolute"]),
         ("--arch deep_transformer_tiny --qk-norm", ["QK-norm"]),
+        (
+            "--arch deep_transformer_tiny --short-conv --value-residual",
+            ["short convolution", "value residual"],
+        ),
         ("--arch deep_transformer_lm_tiny", ["language model"]),
     ],
 )
