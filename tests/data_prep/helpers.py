@@ -20,7 +20,7 @@ CHINESE = dict(
 def lines(language, count, seed):
     """Line n is parallel across languages, and no two sets are alike."""
     rows = pairs(count, seed)
-    if language == "zh":
+    if language in ("zh", "ja"):
         return ["".join(CHINESE.get(word[0].lower(), "下") for word in en.split()) + "。" for en, _ in rows]
     return [en if language == "en" else other for en, other in rows]
 
@@ -96,6 +96,13 @@ def archives():
         "wmt17/test.tgz": news("test/newstest2017-zhen", *zh_en, 7, 26),
         "wmt18/test.tgz": news("test/newstest2018-zhen", *zh_en, 8, 27),
         "iwslt14/de-en.tgz": talks("de") | talks("en"),
+        "kftt/kftt-data-1.0.tar.gz": {
+            name: text
+            for split, count in [("train", 50), ("dev", 3), ("test", 4), ("tune", 5)]
+            for name, text in plain(
+                f"kftt-data-1.0/data/orig/kyoto-{split}", ("ja", "en"), count, count
+            ).items()
+        },
         "tatoeba/deu-eng.zip": {"deu.txt": "".join(tatoeba), "_about.txt": "made up"},
         "wikitext/wikitext-103-v1.zip": {
             f"wikitext-103/wiki.{split}.tokens": " \n = Title = \n \n" + " a <unk> word @-@ like . \n" * count

@@ -96,6 +96,14 @@ def test_from_download_to_data_folder(script, tmp_path, name, pair, counts, test
 
 
 @pytest.mark.slow
+def test_kftt_takes_the_untokenised_text(script, tmp_path):
+    script("kftt")
+    data, counts, names = read(tmp_path / "data/kftt")
+    assert (data.source_lang, data.target_lang, counts, names) == ("ja", "en", [50, 3, 4], ["kyoto-test"])
+    assert data.references("test") == [lines("en", 4, 4)]
+
+
+@pytest.mark.slow
 def test_wmt18_takes_back_translations(script, tmp_path):
     for name, text in plain("back translated", ("zh", "en"), 15, 50).items():
         write(tmp_path / name, text)
