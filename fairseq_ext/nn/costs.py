@@ -113,7 +113,7 @@ def _sublayer_macs(sublayer: Any, config: StackConfig, work: Workload) -> int:
     if isinstance(sublayer, Choice):  # A supernet is charged for its average path.
         return sum(_sublayer_macs(each, config, work) for each in sublayer.values()) // len(sublayer)
     if sublayer.letter not in SUBLAYERS.providers:
-        return macs(sublayer.branch, work)
+        return sum(macs(part, work) for part in (sublayer.conv, sublayer.branch) if part is not None)
     branch = SUBLAYERS[sublayer.letter].build(config, sublayer.ordinal).eval()
     memory = (
         torch.zeros(1, work.memory_pairs // work.tokens, config.memory_dim) if config.memory_dim else None

@@ -15,6 +15,7 @@ from torch import Tensor
 from fairseq_ext.utils.defaults import PAD
 
 _LANES = 32  # A row's length is a multiple of this, as torch's softmax is slow on a partly filled register.
+_LEAST_STEP = 16
 
 
 def _rounded(count: int, sizes: int, least_step: int = 1) -> int:
@@ -34,6 +35,8 @@ def _fill_rows(*sides: np.ndarray) -> list[Places]:
     """Place sentences of these lengths in rows. A sentence has the same row on every side."""
     lengths = np.stack(sides, axis=1)  # [sentences, sides]
     room = -(-lengths.max(0) // _LANES) * _LANES
+    if (room == _LANES).all() and np.median(lengths.max(1)) > _LANES / 2:
+        room *= 2  # Most rows would hold one sentence, and be half empty.
     order = np.argsort((lengths / room).max(1), kind="stable").tolist()
     sources, targets = lengths[:, 0].tolist(), lengths[:, -1].tolist()
     source_room, target_room = int(room[0]), int(room[-1])
@@ -104,10 +107,12 @@ class Packing:
     No loss and no other sentence reads it, so its gradient is zero, and that makes `_Gather` exact.
     """
 
-    def __init__(self, lengths: np.ndarray, places: Places, keys: np.ndarray) -> None:
+    def __init__(self, lengths: np.ndarray, places: Places, keys: np.ndarray, sizes: int) -> None:
+        self.sizes = sizes
         self.lengths, self.rows, self.length = lengths, places.rows, places.length
         self.count = int(lengths.sum()) - 1  # of real tokens
-        self.size = _rounded(self.count + 1, sizes=16, least_step=16)  # N
+        # N has room for the filler even in a batch that fills --max-tokens exactly.
+        self.size = _rounded(max(self.count - _LEAST_STEP + 1, 0), sizes, _LEAST_STEP) + _LEAST_STEP
         real = np.arange(self.count + 1)
         token = np.arange(self.size).clip(max=self.count)
         self.sentences = np.repeat(np.arange(len(lengths)), lengths)[token]  # [N]
@@ -155,9 +160,9 @@ class Packing:
         if (key := ("spaced", gap, one_row)) not in self._made:
             lengths = self.lengths + gap
             line = Places(
-                lengths.cumsum() - lengths, 1, _rounded(int(lengths.sum()), sizes=16, least_step=16)
+                lengths.cumsum() - lengths, 1, _rounded(int(lengths.sum()), self.sizes, _LEAST_STEP)
             )
-            spaced = Packing(self.lengths, line if one_row else _fill_rows(lengths)[0], self.keys)
+            spaced = Packing(self.lengths, line if one_row else _fill_rows(lengths)[0], self.keys, self.sizes)
             self._made[key] = spaced, torch.from_numpy(np.flatnonzero(spaced._tokens == self.count))
         spaced, empty = self._made[key]
         there, back = spaced.orders(1, 1)
@@ -166,9 +171,14 @@ class Packing:
 
 
 class Packed:
-    """Batches of sentence pairs as one pass. `places` numbers the batches, and so decides their dropout."""
+    """Batches of sentence pairs as one pass.
 
-    def __init__(self, sources: Sequence[Tensor], targets: Sequence[Tensor], places: Sequence[int]) -> None:
+    `places` numbers the batches, and so decides their dropout. N takes so many `sizes` between two powers of two.
+    """
+
+    def __init__(
+        self, sources: Sequence[Tensor], targets: Sequence[Tensor], places: Sequence[int], sizes: int = 16
+    ) -> None:
         self._real = [[batch.numpy() != PAD for batch in side] for side in (sources, targets)]
         counts = [[real.sum(1) for real in side] for side in self._real]
         lengths = [np.concatenate([*side, [1]]) for side in counts]
@@ -178,7 +188,7 @@ class Packed:
             )
             for side in counts
         ]
-        self.source, self.target = map(Packing, lengths, _fill_rows(*lengths), keys)
+        self.source, self.target = map(Packing, lengths, _fill_rows(*lengths), keys, [sizes] * 2)
 
     def source_tokens(self, batches: Sequence[Tensor]) -> Tensor:
         """Join the batches [B, S] to [1, N]."""

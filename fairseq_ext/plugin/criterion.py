@@ -146,7 +146,7 @@ class FusedLabelSmoothedCrossEntropy(LabelSmoothedCrossEntropyCriterion):
         sources, previous = (
             [each["net_input"][name] for each in samples] for name in ("src_tokens", "prev_output_tokens")
         )
-        packed = Packed(sources, targets := [each["target"] for each in samples], places)
+        packed = Packed(sources, targets := [each["target"] for each in samples], places, model.packed_sizes)
         features = model(
             packed.source_tokens(sources),
             None,

@@ -52,6 +52,11 @@ class DeepTransformer(DeepModel, FairseqEncoderDecoderModel):
         """Whether `forward` takes packed sentences, which a subclass's may not."""
         return type(self) is DeepTransformer and all(stack.packs for stack in self.stacks().values())
 
+    @property
+    def packed_sizes(self) -> int:
+        """How finely to round a packed length. Each takes a kernel for every shape of weight, and DExTra has many."""
+        return 4 if any("d" in "".join(stack.config.layers) for stack in self.stacks().values()) else 16
+
     @classmethod
     def build_model(cls, args: Namespace, task: Any) -> "DeepTransformer":
         source, target = task.source_dictionary, task.target_dictionary

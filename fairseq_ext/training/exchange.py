@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import pickle
 import socket
 import sys
 from collections.abc import Iterator, Sequence
+from multiprocessing.connection import Client, Listener
 from pathlib import Path
 from typing import Any
 
@@ -33,15 +35,37 @@ class Exchange:
 
 
 class SharedMemory(Exchange):
-    """The exchange of CPU ranks on one Linux machine, where gloo would send everything through sockets.
+    """The exchange of CPU ranks on one Linux machine.
 
-    A barrier separates each round of writing from the reading. Between that and the next writing lies the trainer's
-    own exchange of statistics.
+    Each call of gloo waits milliseconds for its threads to get a core, which training keeps busy. Here tensors go
+    through shared memory, and short messages through the first rank's sockets.
     """
 
     def __init__(self, group: Any) -> None:
         super().__init__(group)
         self._memory: dict[str, Tensor] = {}
+        key = os.urandom(32)
+        with contextlib.nullcontext() if self.rank else Listener(backlog=self.ranks, authkey=key) as listener:
+            offers: list[Any] = [None] * self.ranks
+            distributed.all_gather_object(offers, listener and (listener.address, key), group)
+            if listener:
+                self._peers = [listener.accept() for _ in offers[1:]]
+            else:
+                self._peers = [Client(offers[0][0], authkey=offers[0][1])]
+
+    def collect(self, value: Any = None) -> list[Any]:
+        """Wait for all ranks, and return their values in the order of the ranks."""
+        try:
+            if self.rank:
+                self._peers[0].send_bytes(pickle.dumps((self.rank, value)))
+                return pickle.loads(self._peers[0].recv_bytes())
+            by_rank = {0: value} | dict(pickle.loads(peer.recv_bytes()) for peer in self._peers)
+            values = [by_rank[rank] for rank in range(self.ranks)]
+            for peer in self._peers:
+                peer.send_bytes(pickle.dumps(values))
+            return values
+        except (EOFError, ConnectionError):
+            raise RuntimeError("another rank has ended") from None
 
     @staticmethod
     def available(group: Any) -> bool:
@@ -61,31 +85,33 @@ class SharedMemory(Exchange):
         if len(self._memory.get(use, ())) < rows * row:
             # Unlike /dev/shm, an anonymous file has no small quota in a container, and cannot outlive the ranks.
             with os.fdopen(os.memfd_create("fairseq-ext"), "rb") as file:
-                paths: list[Any] = [None] * self.ranks
-                distributed.all_gather_object(paths, f"/proc/{os.getpid()}/fd/{file.fileno()}", self.group)
+                paths = self.collect(f"/proc/{os.getpid()}/fd/{file.fileno()}")
                 self._memory[use] = torch.from_file(paths[0], shared=True, size=rows * row, dtype=torch.uint8)
-                distributed.barrier(self.group)
+                self.collect()
         return self._memory[use][: rows * row].view(dtype).view(rows, -1)
 
     @contextlib.contextmanager
     def gathering(self, like: Sequence[Tensor], dtype: torch.dtype) -> Iterator[list[Tensor]]:
         yield _views(self._rows("gathering", 1, like, dtype)[0], like)
-        distributed.barrier(self.group)
+        self.collect()
 
     @torch.no_grad()
     def average_gradients(self, model: torch.nn.Module) -> None:
-        """Each rank writes its gradients into a row, and then averages its own share of the columns."""
+        """Each rank writes its gradients into a row, and then averages its own share of the columns.
+
+        The trainer exchanges its statistics just before, so no rank is still reading the last update's rows.
+        """
         weights = [weight for weight in model.parameters() if weight.requires_grad]
         for weight in weights:
             weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
         grads: list[Any] = [weight.grad for weight in weights]
         rows = self._rows("gradients", self.ranks, grads, torch.float32)
         torch._foreach_copy_(_views(rows[self.rank], grads), grads)
-        distributed.barrier(self.group)
+        self.collect()
         mean, *others = rows.tensor_split(self.ranks, dim=1)[self.rank]
         for count, other in enumerate(others, 2):
             mean.lerp_(other, 1 / count)
-        distributed.barrier(self.group)
+        self.collect()
         torch._foreach_copy_(grads, _views(rows[0], grads))
 
 

@@ -144,6 +144,20 @@ class DeepTrainer(CheckedTrainer):
         group = self.data_parallel_process_group
         return (SharedMemory if not self.cuda and SharedMemory.available(group) else Exchange)(group)
 
+    def count_ranks(self, vote: bool) -> int:
+        if isinstance(self.exchange, SharedMemory):
+            return sum(self.exchange.collect(vote))
+        return super().count_ranks(vote)
+
+    def _aggregate_logging_outputs(self, logs: list[Any], *sums: Any, ignore: bool = False) -> Any:
+        if not isinstance(self.exchange, SharedMemory):
+            return super()._aggregate_logging_outputs(logs, *sums, ignore=ignore)
+        plain = utils.apply_to_sample(
+            lambda x: x.detach() if x.dim() else x.item(), [[] if ignore else logs, sums]
+        )
+        all_logs, all_sums = zip(*self.exchange.collect(plain), strict=True)
+        return [log for each in all_logs for log in each], [sum(each) for each in zip(*all_sums, strict=True)]
+
     @property
     def model(self) -> Any:
         model = super().model

@@ -91,7 +91,7 @@ def test_fused_loss_never_holds_all_logits(dtype):
 
 @pytest.mark.parametrize("p", [0.001, 0.1, 0.3, 0.999])
 def test_dropout_has_its_exact_rate(p):
-    dropped = 1 - torch.stack([Mask(torch.empty(1001), p).tensor() for _ in range(2000)])
+    dropped = 1 - torch.stack([Mask(ones := torch.ones(1001), p)(ones) for _ in range(2000)])
     assert dropped.mean().item() == pytest.approx(p, abs=min(1e-3, p / 5))
     assert dropped[:, 0].mean().item() == pytest.approx(p, abs=0.04)
 
@@ -99,7 +99,7 @@ def test_dropout_has_its_exact_rate(p):
 @pytest.mark.parametrize("keys", [None, np.arange(64)])
 def test_dropout_masks_of_rows_and_of_calls_are_uncorrelated(keys):
     masks = torch.stack(
-        [Mask(torch.empty(64, 48), 0.3, keys).tensor() for _ in range(400)]
+        [Mask(ones := torch.ones(64, 48), 0.3, keys)(ones) for _ in range(400)]
     )  # [calls, rows, channels]
     for axis in range(3):
         series = masks.movedim(axis, 0).flatten(1)
@@ -114,7 +114,7 @@ def test_dropout_forms_equal_a_plain_mask():
         torch.manual_seed(5)
         return function(*args)
 
-    mask = seeded(Mask, x, 0.3).tensor() / 0.7
+    mask = seeded(Mask, x, 0.3)(torch.ones_like(x)) / 0.7
     assert_same(seeded(dropout, x), x * mask, [x])
     assert_same(seeded(dropout.add, x, residual, 0.5), residual + 0.5 * x * mask, [x, residual])
     assert_same(seeded(dropout.after_relu_, x.clone()), x.relu() * mask, [x])

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairseq_ext.nn.ops.products import summing_in_float32
+from fairseq_ext.nn.ops.products import mix_rows, summing_in_float32
 
 _HEADROOM = 256
 
@@ -80,9 +80,9 @@ class _Push(torch.autograd.Function):
         ctx.buffers, ctx.row, ctx.window = buffers, row, window
         buffers.entries[row].view(entry.shape).copy_(entry)
         seen = slice(max(0, row + 1 - window), row + 1)
-        total = buffers.entries.new_empty(entry.shape)
-        torch.mm(buffers.weights[None, row, seen], buffers.entries[seen], out=total.view(1, -1))
-        return total
+        return mix_rows(
+            buffers.weights[row, seen], buffers.entries[seen], buffers.entries.new_empty(entry.shape)
+        )
 
     @staticmethod
     @torch.autograd.function.once_differentiable
@@ -93,7 +93,7 @@ class _Push(torch.autograd.Function):
         grads = buffers.grads
         grads[row].view(grad.shape).copy_(grad)
         readers = slice(row, min(row + ctx.window, buffers.top + 1))
-        entry_grad = (buffers.weights.T[None, row, readers].contiguous() @ grads[readers]).view(grad.shape)
+        entry_grad = mix_rows(buffers.weights[readers, row], grads[readers], grads.new_empty(grad.shape))
         weights_grad = None
         if row == 0:
             if ctx.needs_input_grad[1]:  # One product gives every row's share.

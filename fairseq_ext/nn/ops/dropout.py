@@ -14,61 +14,70 @@ from torch.nn import functional as F
 
 from fairseq_ext.nn.packing import Packing
 
-_START_BITS = 15  # A window starts at one of 2 ** 15 places.
+_START_BITS = 13  # A window starts at one of 2 ** 13 places.
 _WINDOW = 1024  # the length of a window, unless each token has its own
 _LEVELS = 1 << 16
+_INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class Mask:
-    """A mask in the shape and type of x, with ones where an element is kept.
+    """A mask for tensors in the shape and type of x. It acts on their bits, which is faster than a product in bfloat16.
 
     With `keys` [N] for an x of N rows, a row's window follows from its key, wherever the row stands.
     """
 
     def __init__(self, x: Tensor, p: float, keys: np.ndarray | None = None) -> None:
-        self.shape, self.dtype = x.shape, x.dtype
+        self.dtype, size = x.dtype, x.element_size()
         generator = np.random.SFC64(int(torch.randint(1 << 62, ())))
         multiplier = np.uint64(generator.random_raw() | 1)
         width = _WINDOW if keys is None else x.size(-1)
         draws = generator.random_raw(((1 << _START_BITS) + width + 3) // 4).view(np.uint16)
-        kept = torch.from_numpy((draws >= min(round(p * _LEVELS), _LEVELS - 1)).view(np.uint8)).to(x.dtype)
-        size = kept.element_size()
-        self._windows = np.ndarray(
-            1 << _START_BITS, f"V{width * size}", kept.view(torch.uint8).numpy(), 0, size
-        )
+        bits = np.negative(
+            draws >= min(round(p * _LEVELS), _LEVELS - 1), dtype=f"i{size}"
+        )  # All are set, or none.
+        self._windows = np.ndarray(1 << _START_BITS, f"V{width * size}", bits, 0, size)
         # The top bits of a product with a random odd number are a universal hash.
         numbers = generator.random_raw(-(-x.numel() // width)) if keys is None else keys.view(np.uint64)
         self._starts = (numbers * multiplier >> np.uint64(64 - _START_BITS)).view(np.int64)
 
-    def tensor(self) -> Tensor:
-        flat = torch.from_numpy(self._windows[self._starts].view(np.uint8)).view(self.dtype)
-        return flat[: self.shape.numel()].view(self.shape)
+    def __call__(self, x: Tensor) -> Tensor:
+        """Return a copy of x with the dropped elements at zero."""
+        bits = torch.from_numpy(self._windows[self._starts].view(f"i{self.dtype.itemsize}"))
+        return (
+            bits[: x.numel()].view(x.shape).bitwise_and_(x.to(self.dtype).view(bits.dtype)).view(self.dtype)
+        )
 
 
-class _MaskAdd(torch.autograd.Function):
+class _Masked(torch.autograd.Function):
     """The fused operation residual + scale * mask * x."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, residual: Tensor, mask: Mask, scale: float) -> Tensor:
+    def forward(ctx: Any, x: Tensor, residual: Tensor | None, mask: Mask, scale: float) -> Tensor:
         ctx.mask, ctx.scale = mask, scale
-        return torch.addcmul(residual, x, mask.tensor(), value=scale)
+        return mask(x).mul_(scale) if residual is None else torch.add(residual, mask(x), alpha=scale)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        masked = torch.addcmul(grad.new_zeros(()), grad, ctx.mask.tensor(), value=ctx.scale)
+        masked = (
+            _Masked.apply(grad, None, ctx.mask, ctx.scale)
+            if torch.is_grad_enabled()
+            else ctx.mask(grad).mul_(ctx.scale)
+        )
         return masked, grad if ctx.needs_input_grad[1] else None, None, None
 
 
-class _ReluMask(torch.autograd.Function):
-    """The fused, in-place scale * mask * relu(x). Its zeros show where the gradient is zero, so no mask is kept."""
+class _MaskedRelu(torch.autograd.Function):
+    """The fused scale * mask * relu(x). Its zeros show where the gradient is zero."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, mask: Mask, scale: float) -> Tensor:
-        torch.addcmul(x.new_zeros(()), x, mask.tensor(), value=scale, out=x).relu_()
-        ctx.mark_dirty(x)
-        ctx.save_for_backward(x)
+        out = mask(x)
+        out.view(_INTEGERS[out.element_size()]).clamp_min_(
+            0
+        )  # A negative float has the bits of a negative integer.
+        ctx.save_for_backward(out.mul_(scale))
         ctx.scale = scale
-        return x
+        return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -94,19 +103,19 @@ class Dropout(nn.Module):
 
     def forward(self, x: Tensor, packing: Packing | None = None) -> Tensor:
         if self.uses_fast_mask(x):
-            return _MaskAdd.apply(x, x.new_zeros(()), self._mask(x, packing), 1 / (1 - self.p))
+            return _Masked.apply(x, None, self._mask(x, packing), 1 / (1 - self.p))
         return F.dropout(x, self.p) if self.rate else x
 
     def add(self, x: Tensor, residual: Tensor, scale: float, packing: Packing | None = None) -> Tensor:
         """Compute residual + scale * dropout(x)."""
         if self.uses_fast_mask(x):
-            return _MaskAdd.apply(x, residual, self._mask(x, packing), scale / (1 - self.p))
+            return _Masked.apply(x, residual, self._mask(x, packing), scale / (1 - self.p))
         return torch.add(residual, self.forward(x) if self.training else x, alpha=scale)
 
     def after_relu_(self, x: Tensor, packing: Packing | None = None) -> Tensor:
-        """Compute dropout(relu(x)), overwriting x."""
+        """Compute dropout(relu(x)). It may overwrite x."""
         if self.uses_fast_mask(x):
-            return _ReluMask.apply(x, self._mask(x, packing), 1 / (1 - self.p))
+            return _MaskedRelu.apply(x, self._mask(x, packing), 1 / (1 - self.p))
         return self.forward(x.relu_())
 
     def extra_repr(self) -> str:

@@ -22,11 +22,11 @@ _FEW_SHAPES = contextvars.ContextVar("few_shapes", default=False)
 
 
 @contextlib.contextmanager
-def through_onednn() -> Iterator[None]:
+def through_onednn(wanted: bool = True) -> Iterator[None]:
     """Send products to oneDNN by allowing bfloat16. oneDNN then rounds only with AMX, which we never use it on."""
     matmul = cast(Any, torch.backends.mkldnn).matmul
     with _SETTING:
-        before, matmul.fp32_precision = matmul.fp32_precision, "bf16"
+        before, matmul.fp32_precision = matmul.fp32_precision, "bf16" if wanted else "none"
         try:
             yield
         finally:
@@ -71,6 +71,13 @@ def few_shapes(wanted: bool = True) -> Iterator[None]:
             scope.enter_context(through_onednn())
             scope.callback(_FEW_SHAPES.reset, _FEW_SHAPES.set(True))
         yield
+
+
+def mix_rows(weights: Tensor, rows: Tensor, out: Tensor) -> Tensor:
+    """Write weights [K] @ rows [K, n] into `out`, of n elements. For a single row MKL is the faster."""
+    with through_onednn(False) if onednn_takes_all() else contextlib.nullcontext():
+        torch.mm(weights[None].contiguous(), rows, out=out.view(1, -1))
+    return out
 
 
 def onednn_takes_all() -> bool:
