@@ -10,6 +10,7 @@ import contextlib
 import importlib.util
 import logging
 import multiprocessing
+import platform
 import resource
 import statistics
 import sys
@@ -24,6 +25,8 @@ from pathlib import Path
 import torch
 from systems import DLCL, OURS, STOCK, Round, Work, decoding, training
 from tabulate import tabulate
+
+from fairseq_ext.nn.ops.products import has_bf16_units
 
 COMMON = (
     "--encoder-normalize-before --decoder-normalize-before --share-all-embeddings "
@@ -77,38 +80,41 @@ def cases(args: argparse.Namespace) -> dict[str, Case]:
     if importlib.util.find_spec("ctranslate2"):
         small["CTranslate2"] = trained(ctranslate2=half)
         rivals = {"CTranslate2": deep(ctranslate2=half), "CTranslate2 int8": deep(ctranslate2="int8")}
-    three = {"stock": STOCK, "ours": OURS, "ours_DLCL": DLCL}
+    best = "" if gpu or not has_bf16_units() else "--bf16-autocast"  # as `run --precision auto` chooses
+    three = {"stock": STOCK, "ours": f"{OURS} {best}", "ours_DLCL": f"{DLCL} {best}"}
+    three |= {"ours_DLCL,_float32": DLCL} if best else {}
     faster = {"ours_bf16": f"{OURS} --bf16", "ours_compiled": f"{OURS} --compile-layers"} if gpu else {}
     fastest = "--cuda-graphs" if gpu else "--int8"
     depths = {f"DLCL_{layers}_layers": f"{DLCL} --encoder-layers {layers}" for layers in (30, 100, 200, 300)}
     sized = {"stock_Base": f"{STOCK} {COMMON}", "our_Base": f"{OURS} {COMMON}", "DeLighT": DELIGHT}
+    sized_best = {name: flags if STOCK in flags else f"{flags} {best}" for name, flags in sized.items()}
     thin = f"{NARROW} --encoder-layers 600 --encoder-embed-dim 32 --encoder-ffn-embed-dim 64"
     blocks = {"residual": OURS, "DLCL": DLCL, "blocks_of_6": f"{DLCL} --encoder-history-block-size 6"}
-    optimizers = {"Adam": DLCL, "Muon": f"{DLCL} --optimizer fused_muon"}
+    optimizers = {"Adam": f"{DLCL} {best}", "Muon": f"{DLCL} {best} --optimizer fused_muon"}
     return {
         "train-small": Case(
             "Training, 12-2, width 128",
-            2,
-            9,
-            train(args.small, f"{NARROW} --encoder-layers 12", 2048, 4, **three),
+            1,
+            7,
+            train(args.small, f"{NARROW} --encoder-layers 12", 2048, 2, **three),
         ),
         "train-deep": Case(
             "Training, 30-6, width 512", 1, 3, train(args.large, DEEP, 1024, 1, **three, **faster)
         ),
         "muon-small": Case(
             "Training, 12-2, width 128",
-            2,
-            9,
-            train(args.small, f"{NARROW} --encoder-layers 12", 2048, 4, **optimizers),
+            1,
+            7,
+            train(args.small, f"{NARROW} --encoder-layers 12", 2048, 2, **optimizers),
         ),
         "muon-deep": Case(
-            "Training, 30-6, 4,096 tokens", 2, 3, train(args.large, DEEP, 4096, 1, **optimizers)
+            "Training, 30-6, 4,096 tokens", 1, 3, train(args.large, DEEP, 4096, 1, **optimizers)
         ),
         "memory": Case(
             "Training, 30-6, 4,096 tokens",
             2,
             1,
-            train(args.large, DEEP, 4096, 1, stock=STOCK, ours_DLCL=DLCL),
+            train(args.large, DEEP, 4096, 1, stock=STOCK, ours_DLCL=f"{DLCL} {best}"),
         ),
         "depth": Case("Training by depth, width 128", 2, 1, train(args.small, NARROW, 1024, 1, **depths)),
         "blocks": Case("Training, 600-2, width 32", 1, 3, train(args.small, thin, 512, 1, **blocks)),
@@ -133,7 +139,9 @@ def cases(args: argparse.Namespace) -> dict[str, Case]:
                 **rivals,
             },
         ),
-        "delight-train": Case("Training, DeLighT beside Base", 1, 3, train(args.large, "", 512, 1, **sized)),
+        "delight-train": Case(
+            "Training, DeLighT beside Base", 1, 3, train(args.large, "", 512, 1, **sized_best)
+        ),
         "delight-decode": Case(
             "Beam 4, DeLighT beside Base",
             1,
@@ -197,6 +205,11 @@ def product_rate(threads: int, gpu: bool) -> float:
     return max(done.operations / seconds for done, seconds in (timed(product, gpu) for _ in range(20)))
 
 
+def processor() -> str:
+    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name") or platform.machine()
+    return f"{name} with{'' if has_bf16_units() else 'out'} bfloat16 units"
+
+
 def measure(case: Case, rounds: int, gpu: bool) -> str:
     results: dict[str, list[tuple[float, float, int]]] = {name: [] for name in case.systems}
     with started(case, gpu) as pipes:
@@ -219,7 +232,7 @@ def measure(case: Case, rounds: int, gpu: bool) -> str:
                 f"{statistics.median(operations) / rate:.0%}" if any(operations) else "",
             ]
         )
-    where = torch.cuda.get_device_name() if gpu else f"{case.threads} thread(s)"
+    where = torch.cuda.get_device_name() if gpu else f"{processor()}, {case.threads} thread(s)"
     headers = ["System", "Tokens/s", "Ratio", "Spread", "Peak GiB", "Of product rate"]
     table = tabulate(rows, headers, "github", disable_numparse=True)
     return f"{case.title}; {where}, {rounds} round(s), products at {rate / 1e9:,.0f} GFLOP/s\n\n{table}\n"
@@ -235,8 +248,7 @@ def main() -> None:
     add(
         "--trained",
         type=Path,
-        required=True,
-        help="a stock --arch transformer checkpoint, trained on --small",
+        help="for decode-small: a stock --arch transformer checkpoint, trained on --small",
     )
     add("--gpu", action="store_true", help="run on a GPU, in float16")
     add(
@@ -249,6 +261,8 @@ def main() -> None:
     chosen = args.cases or [name for name in known if not args.gpu or name.startswith(("train", "decode"))]
     if unknown := set(chosen) - set(known):
         parser.error(f"no case {', '.join(unknown)}; choose from {', '.join(known)}")
+    if "decode-small" in chosen and not args.trained:
+        parser.error("decode-small needs --trained")
     for name in chosen:
         print(measure(known[name], args.rounds or known[name].rounds, args.gpu), flush=True)
 

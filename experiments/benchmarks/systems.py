@@ -57,23 +57,23 @@ def _products(model: Any) -> tuple[int, int]:
 
 
 def training(data: Path, flags: str, tokens: int, updates: int, gpu: bool) -> tuple[Round, Round]:
-    """Whole updates through fairseq's trainer. The warm-up is one short batch, or on a GPU a whole round."""
+    """Whole updates through fairseq's trainer. Each round has new batches, the same for all systems."""
     cfg, task, model = setup(data, f"{flags} --label-smoothing 0.1 --lr 1e-4", gpu)
     per_source, per_target = _products(model)
     trainer = Trainer(cfg, task, model, task.build_criterion(cfg.criterion))
     task.load_dataset("train")
-    dataset = task.dataset("train")
-    epoch = task.get_batch_iterator(dataset, max_tokens=tokens, required_batch_size_multiple=8)
-    batches = list(itertools.islice(epoch.next_epoch_itr(), updates))
+    epoch = task.get_batch_iterator(task.dataset("train"), max_tokens=tokens, required_batch_size_multiple=8)
+    supply = itertools.cycle(list(itertools.islice(epoch.next_epoch_itr(), 16 * updates)))
 
-    def train(batches: list[Any]) -> Work:
+    def train() -> Work:
+        batches = list(itertools.islice(supply, updates))
         for batch in batches:
             trainer.train_step([batch])
         source = sum(int(batch["net_input"]["src_lengths"].sum()) for batch in batches)
         target = sum(batch["ntokens"] for batch in batches)
         return Work(target, 6 * (source * per_source + target * per_target))
 
-    return lambda: train(batches if gpu else [dataset.collater([dataset[0]])]), lambda: train(batches)
+    return train, train
 
 
 def _test_batches(task: Any, size: int, count: int, length: int | None) -> list[torch.Tensor]:
