@@ -37,7 +37,7 @@ from fairseq_ext.utils.processes import usable_threads
 from fairseq_ext.utils.text import chunks, read_lines
 
 BEAM, LONGEST, CLIENTS = 4, 200, 16
-RIVAL_TOKENS = 512  # in a batch of CTranslate2's; of the powers of two, this is its fastest
+RIVAL_TOKENS = 512  # in a batch of CTranslate2's; twice as many gain it 4% for half as much memory again
 COMMAND = [sys.executable, "-m", "fairseq_ext"]
 Round = Callable[[], tuple[float, list[str]]]  # It gives its seconds and the translations.
 System = Callable[[], contextlib.AbstractContextManager[Round]]

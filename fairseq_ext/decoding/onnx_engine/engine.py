@@ -31,7 +31,7 @@ from fairseq_ext.utils.processes import usable_threads
 _SLOWER = ["SkipLayerNormFusion"]
 _MOST_BATCHES = 4  # at once; more would only wait for Python's lock
 # A batch's source tokens times its beam, and its hypotheses. More would overflow the processor's caches.
-_BATCH, _ROWS = 1536, 128
+_BATCH, _ROWS = 1280, 96
 _TABLES = {"arr_0": "weight", "arr_1": "scales"}  # the names in formats 1 and 2
 
 
