@@ -111,6 +111,18 @@ def test_a_translator_compiles_once_there_is_enough_work(toy_data, toy_model):
         ]
 
 
+@pytest.mark.slow
+def test_an_ensemble_samples_and_requires_terms_as_in_torch(toy_data, toy_model):
+    lines = (toy_data / "raw/test.en").read_text().splitlines()[:12]
+    ours, plain = (fairseq_ext.load(toy_model, toy_model) for _ in range(2))
+    for each in ours, plain:
+        each.models[1].decoder.stack.norm.weight.detach().mul_(0.5)
+    ours.engine.work_left, plain.engine.work_left = 0, np.inf
+    for options in {"sampling": True}, {"sampling_topp": 0.99, "temperature": 2}, {"terms": {"the": "Katze"}}:
+        assert ours.translate(lines, **options) == plain.translate(lines, **options)
+    assert ours.engine.compiled
+
+
 @pytest.mark.parametrize("int8", [False, True])
 def test_graphs_that_fail_their_check_are_not_used(int8, monkeypatch, caplog):
     monkeypatch.setattr(checking, "INT8_TOLERANCE" if int8 else "TOLERANCE", -1)

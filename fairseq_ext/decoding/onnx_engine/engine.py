@@ -1,6 +1,6 @@
 """Exported models on ONNX Runtime, without torch."""
 
-import math
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,19 @@ def _session(path: Path, threads: int) -> Any:
 def _normalized(logits: np.ndarray) -> np.ndarray:
     shifted = logits - logits.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def _mean_probability(each: Sequence[np.ndarray]) -> np.ndarray:
+    """Average the probabilities of an ensemble, as logarithms. numpy's logaddexp is not vectorised."""
+    peak = functools.reduce(np.maximum, each, np.finfo(np.float32).min)
+    total = sum(np.exp(log_probs - peak) for log_probs in each)
+    with np.errstate(divide="ignore"):
+        return np.log(total / np.float32(len(each))) + peak
+
+
+def _passing(mass: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """Return the index [..., 1] at which a running sum reaches `level` [..., 1], or else its own end."""
+    return (mass < np.minimum(level, mass[..., -1:])).sum(-1, keepdims=True)
 
 
 class Graphs:
@@ -155,37 +168,49 @@ class OnnxDecoder:
         each = [steps.log_probs() for steps in self.steps]
         if self.temperature != 1:
             each = [_normalized(log_probs / self.temperature) for log_probs in each]
-        self.log_probs = each[0] if len(each) == 1 else np.logaddexp.reduce(each) - math.log(len(each))
+        self.log_probs = each[0] if len(each) == 1 else _mean_probability(each)
 
     def step(self, rules: Rules) -> None:
         self.advance(rules.paths[:, :, -1])
         self.predict()
         rules.apply(self.log_probs)
 
+    def _best(self, log_probs: np.ndarray, sums: np.ndarray, count: int) -> list[np.ndarray]:
+        batch, width, vocabulary = log_probs.shape
+        grouped = log_probs.reshape(batch, width, -1, size := group_size(vocabulary, count))
+        inputs = {"grouped": grouped, "flat": grouped.reshape(batch, -1, size), "sums": sums}
+        return self.candidates.run(None, inputs | {"count": np.array([count])})
+
     def best(self, sums: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         log_probs = self.log_probs
         if (lacking := count - log_probs.shape[2]) > 0:  # a wide beam over a tiny vocabulary
             log_probs = np.pad(log_probs, [(0, 0), (0, 0), (0, lacking)], constant_values=-np.inf)
-        batch, width, vocabulary = log_probs.shape
-        grouped = log_probs.reshape(batch, width, -1, size := group_size(vocabulary, count))
-        inputs = {"grouped": grouped, "flat": grouped.reshape(batch, -1, size), "sums": sums}
-        totals, parents, tokens = self.candidates.run(None, inputs | {"count": np.array([count])})
+        totals, parents, tokens = self._best(log_probs, sums, count)
         if lacking > 0:
             tokens[tokens >= self.log_probs.shape[2]] = UNK
         return totals, parents, tokens
 
     def top(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        count = min(count, self.log_probs.shape[2])
-        tokens = self.log_probs.argpartition(-count)[..., -count:]
-        tokens = np.take_along_axis(tokens, (-self.at(tokens)).argsort(), 2)
-        return self.at(tokens), tokens
+        batch, width, vocabulary = self.log_probs.shape
+        rows = self.log_probs.reshape(-1, 1, vocabulary)
+        values, _, tokens = self._best(rows, np.zeros((len(rows), 1), np.float32), min(count, vocabulary))
+        return values.reshape(batch, width, -1), tokens.reshape(batch, width, -1)
 
     def at(self, tokens: np.ndarray) -> np.ndarray:
         return np.take_along_axis(self.log_probs, tokens, 2)
 
     def draw(self, uniform: np.ndarray) -> np.ndarray:
-        mass = np.exp(self.log_probs - self.log_probs.max(2, keepdims=True)).cumsum(2)
-        return (mass < uniform * mass[..., -1:]).sum(2, keepdims=True)
+        """A running sum is slow, so this draws a group of words first, and then one of them."""
+        size = group_size(self.log_probs.shape[2], 1)
+        weights = np.exp(self.log_probs - self.log_probs.max(2, keepdims=True)).reshape(
+            *uniform.shape[:2], -1, size
+        )
+        totals = np.einsum("bwgs->bwg", weights)
+        mass = totals.cumsum(2, dtype=float)
+        group = _passing(mass, level := uniform * mass[..., -1:])
+        members = np.take_along_axis(weights, group[..., None], 2)[:, :, 0]
+        rest = level - np.take_along_axis(mass - totals, group, 2)
+        return group * size + _passing(members.cumsum(2, dtype=float), rest.clip(np.finfo(float).tiny))
 
     def regroup(self, sentences: np.ndarray | None, parents: np.ndarray) -> None:
         self.parents = parents
