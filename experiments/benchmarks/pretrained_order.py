@@ -19,9 +19,9 @@ import sacrebleu
 from scipy.stats import spearmanr
 from tabulate import tabulate
 
-import fairseq_ext
 from fairseq_ext.decoding.pieces import batches
 from fairseq_ext.decoding.search import padded
+from fairseq_ext.decoding.translator import Translator
 from fairseq_ext.ordering.aeiuorder import METRICS, AeiuConfig, AeiuOrder, Event
 from fairseq_ext.ordering.matrices import Matrix, sites
 from fairseq_ext.ordering.spectral import SpectralMetrics
@@ -37,8 +37,8 @@ class Bench:
     """A model that can be put in any order and scored. Each matrix is measured once."""
 
     def __init__(self, path: Path, sources: list[str], references: list[str]) -> None:
-        self.translator: Any = fairseq_ext.load(path)
-        self.model, self.sources, self.references = self.translator.model, sources, references
+        self.translator: Any = Translator(path, compiles=False)
+        self.model, self.sources, self.references = self.translator.models[0], sources, references
         self.trained = {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
         self.measured = functools.cache(self._measure)
         pairs = list(

@@ -56,7 +56,9 @@ class Translator(LineTranslator):
         precision: str = Decoding.precision,
         source_lang: str | None = None,
         target_lang: str | None = None,
+        compiles: bool = True,
     ) -> None:
+        """Open checkpoints. Without `compiles`, they stay in torch on a CPU too."""
         if precision not in PRECISIONS:
             raise UserError(f"precision is {precision}, but must be one of {', '.join(PRECISIONS)}")
         self.int8 = precision == "int8"
@@ -75,17 +77,22 @@ class Translator(LineTranslator):
                     f"{path} translates {directions[0]} and {other} {direction}; ensemble one direction"
                 )
         self.source, self.target = pairs[0]
-        self.models = list(map(self._restore, checkpoints))
-        self.model = self.models[0]
-        for model in self.models:
+        models = list(map(self._restore, checkpoints))
+        for model in models:
             check_cached_step(model)
             model.to(self.device, PRECISIONS[precision])
-        engine = self._engine(self.models)
+        engine = self._engine(models)
         engine.length_ratio = max(each.record.length_ratio for each in checkpoints)
         if all(each.kind for each in checkpoints):
             engine.shortlist = next(filter(None, map(shortlist_of, checkpoints)), None)
         first = checkpoints[0]
-        super().__init__(*pairs[0], engine, splits_sentences(first, self.source), first.record.generation)
+        compiles = compiles and type(engine) is TorchEngine and can_compile(models, self.int8)
+        for model in models if self.int8 and not compiles else ():
+            quantize_(model)
+        fastest = CompilingEngine(engine, self.int8) if compiles else engine
+        # Graphs would not see a change to the weights, so only a translator without them shows its models.
+        self.models = [] if compiles else models
+        super().__init__(*pairs[0], fastest, splits_sentences(first, self.source), first.record.generation)
 
     def _restore(self, checkpoint: store.Checkpoint) -> Any:
         return restore_model(
@@ -93,8 +100,4 @@ class Translator(LineTranslator):
         )
 
     def _engine(self, models: Sequence[Any]) -> TorchEngine:
-        if can_compile(models, self.int8):
-            return CompilingEngine(models, self.int8)
-        for model in models if self.int8 else ():
-            quantize_(model)
         return TorchEngine(models, self.device)

@@ -13,7 +13,7 @@ from fairseq.sequence_generator import SequenceGenerator
 
 from fairseq_ext.decoding.compiling import CompilingEngine, can_compile
 from fairseq_ext.decoding.pieces import in_batches
-from fairseq_ext.decoding.search import Hypothesis, SearchConfig
+from fairseq_ext.decoding.search import Engine, Hypothesis, SearchConfig
 from fairseq_ext.decoding.search.beam import search_batch
 from fairseq_ext.decoding.torch_engine.engine import TorchEngine
 from fairseq_ext.decoding.torch_engine.graph_search import GraphSearch
@@ -55,7 +55,7 @@ def accelerate(generator: Any, *, int8: bool, cuda_graphs: bool, limit_by_senten
     return generator
 
 
-def _searched(engine: TorchEngine, source: torch.Tensor, config: SearchConfig) -> list[list[Hypothesis]]:
+def _searched(engine: Engine, source: torch.Tensor, config: SearchConfig) -> list[list[Hypothesis]]:
     """Search a batch, in parts of the size that suits the engine."""
     rows, limits = source.cpu().numpy(), config.limits_of(len(source))
 
@@ -78,7 +78,11 @@ class FastGenerator:
         # A generator that validates in training sees changing weights. fairseq's decoding commands freeze them.
         models = list(plain.model.models)
         frozen = all(model._is_generation_fast for model in models)
-        self.engine = CompilingEngine(models) if frozen and can_compile(models) else None
+        self.engine = (
+            CompilingEngine(TorchEngine(models, torch.device("cpu")))
+            if frozen and can_compile(models)
+            else None
+        )
 
     def __getattr__(self, name: str) -> Any:
         """The options, such as `eos` and `max_len_b`, are those of fairseq's generator."""
@@ -104,9 +108,9 @@ class FastGenerator:
                 max(length_limit(each, plain.max_len_a, plain.max_len_b), plain.min_len) for each in lengths
             ],
         )
-        engine = self.engine or TorchEngine(plain.model.models, source.device)
+        engine = TorchEngine(plain.model.models, source.device)
         if not self.cuda_graphs:
-            found = _searched(engine, source, config)
+            found = _searched(self.engine or engine, source, config)
         elif source.is_cpu:
             raise UserError("--cuda-graphs needs a GPU; drop it")
         else:

@@ -1,6 +1,7 @@
 """A checkpoint's graphs in ONNX Runtime against its modules in torch."""
 
 import logging
+import weakref
 from unittest import mock
 
 import numpy as np
@@ -12,6 +13,7 @@ import fairseq_ext
 from fairseq_ext.decoding import compiling
 from fairseq_ext.decoding.compiling import WORTH_COMPILING, CompilingEngine, can_compile
 from fairseq_ext.decoding.graphs import checking, operators
+from fairseq_ext.decoding.onnx_engine.engine import OnnxEngine
 from fairseq_ext.decoding.onnx_engine.state import State
 from fairseq_ext.decoding.prefixes import Prefixed
 from fairseq_ext.decoding.search import SearchConfig, padded
@@ -49,7 +51,7 @@ CASES = [
 
 
 def compiled(model, int8=False):
-    engine = CompilingEngine([model], int8)
+    engine = CompilingEngine(TorchEngine([model], CPU), int8)
     with mock.patch.object(compiling.logger, "debug", side_effect=AssertionError):
         engine.expect(WORTH_COMPILING)
     return engine
@@ -100,11 +102,11 @@ def test_a_translator_compiles_once_there_is_enough_work(toy_data, toy_model):
     lines = (toy_data / "raw/test.en").read_text().splitlines()[:24]
     translator = fairseq_ext.load(toy_model)
     expected = translator.search(lines, nbest=2)
-    assert translator.engine.compiled is None
+    modules = weakref.ref(translator.engine.current.models[0].decoder.output_projection)
     translator.engine.work_left = 0
     with mock.patch.object(torch, "get_num_threads", return_value=3):  # So the batches run in threads.
         found = translator.search(lines, nbest=2)
-    assert translator.engine.compiled.expect(0).threads == 3
+    assert translator.engine.expect(0).threads == 3 and modules() is None
     for ours, theirs in zip(found, expected, strict=True):
         assert [(text, pytest.approx(score, abs=1e-4)) for text, score, *_ in ours] == [
             each[:2] for each in theirs
@@ -116,20 +118,20 @@ def test_an_ensemble_samples_and_requires_terms_as_in_torch(toy_data, toy_model)
     lines = (toy_data / "raw/test.en").read_text().splitlines()[:12]
     ours, plain = (fairseq_ext.load(toy_model, toy_model) for _ in range(2))
     for each in ours, plain:
-        each.models[1].decoder.stack.norm.weight.detach().mul_(0.5)
+        each.engine.current.models[1].decoder.stack.norm.weight.detach().mul_(0.5)
     ours.engine.work_left, plain.engine.work_left = 0, np.inf
     for options in {"sampling": True}, {"sampling_topp": 0.99, "temperature": 2}, {"terms": {"the": "Katze"}}:
         assert ours.translate(lines, **options) == plain.translate(lines, **options)
-    assert ours.engine.compiled
+    assert isinstance(ours.engine.current, OnnxEngine)
 
 
 @pytest.mark.parametrize("int8", [False, True])
 def test_graphs_that_fail_their_check_are_not_used(int8, monkeypatch, caplog):
     monkeypatch.setattr(checking, "INT8_TOLERANCE" if int8 else "TOLERANCE", -1)
-    engine = CompilingEngine([model := Case(flags=LAYERS).perturbed()], int8)
+    engine = CompilingEngine(TorchEngine([model := Case(flags=LAYERS).perturbed()], CPU), int8)
     with caplog.at_level(logging.DEBUG, compiling.__name__):
         engine.expect(WORTH_COMPILING)
-    assert engine.compiled is None and "differ from the model's" in caplog.text
+    assert isinstance(engine.current, TorchEngine) and "differ from the model's" in caplog.text
     assert isinstance(model.decoder.output_projection, Int8Linear) == int8
     assert all(search_batch(engine, SOURCE.numpy(), SearchConfig(2, 3)))
 
@@ -173,4 +175,4 @@ def test_fairseq_generate_compiles_a_frozen_model_alone(monkeypatch):
     fast = accelerate(plain, int8=False, cuda_graphs=False)
     sample = {"net_input": {"src_tokens": SOURCE.repeat(2, 1), "src_lengths": None}}
     assert_same(fast.generate([model], sample), plain.generate([model], sample))
-    assert fast.engine.compiled
+    assert isinstance(fast.engine.current, OnnxEngine)

@@ -8,8 +8,8 @@ from unittest import mock
 import pytest
 import torch
 
-import fairseq_ext
 from fairseq_ext.checkpoints import store
+from fairseq_ext.decoding.translator import Translator
 from fairseq_ext.training import memory, precision
 from fairseq_ext.training.techniques.growth import Growth
 from fairseq_ext.utils.errors import UserError
@@ -51,8 +51,8 @@ def test_stages_restart_the_optimiser_and_the_schedule(unbroken):
 
 def test_a_checkpoint_of_any_stage_translates(unbroken):
     for update in 1, 4:
-        translator = fairseq_ext.load(saved(unbroken[0], update))
-        assert len(translator.model.encoder.stack.layers) == depth(saved(unbroken[0], update))
+        translator = Translator(saved(unbroken[0], update), compiles=False)
+        assert len(translator.models[0].encoder.stack.layers) == depth(saved(unbroken[0], update))
         assert len(translator.translate(["the dog"], beam=1)) == 1
 
 

@@ -32,6 +32,7 @@ _SLOWER = ["SkipLayerNormFusion"]
 _MOST_BATCHES = 4  # at once; more would only wait for Python's lock
 # A batch's source tokens times its beam, and its hypotheses. More would overflow the processor's caches.
 _BATCH, _ROWS = 1280, 96
+_MOST_BY_TOP_K = 128  # For more, numpy's vectorised sort is faster.
 _TABLES = {"arr_0": "weight", "arr_1": "scales"}  # the names in formats 1 and 2
 
 
@@ -192,6 +193,9 @@ class OnnxDecoder:
 
     def top(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         batch, width, vocabulary = self.log_probs.shape
+        if count > _MOST_BY_TOP_K:
+            tokens = np.argsort(-self.log_probs)[..., :count]
+            return self.at(tokens), tokens
         rows = self.log_probs.reshape(-1, 1, vocabulary)
         values, _, tokens = self._best(rows, np.zeros((len(rows), 1), np.float32), min(count, vocabulary))
         return values.reshape(batch, width, -1), tokens.reshape(batch, width, -1)

@@ -8,7 +8,7 @@ from fairseq_ext.decoding.search import Decoder, Hypothesis, SearchConfig
 from fairseq_ext.decoding.search.hypotheses import NOT_FINITE, Beams
 from fairseq_ext.utils.errors import UserError
 
-_FIRST_LOOK = 64  # tokens; a nucleus is seldom larger
+_FIRST_LOOK = 64  # tokens; a larger nucleus reaches into the flat tail, and is far larger
 
 
 def _draw(decoder: Decoder, uniform: np.ndarray, top_k: int | None, top_p: float | None) -> np.ndarray:
@@ -18,7 +18,7 @@ def _draw(decoder: Decoder, uniform: np.ndarray, top_k: int | None, top_p: float
     count = top_k or _FIRST_LOOK
     values, tokens = decoder.top(count)
     while top_k is None and values.shape[2] == count and np.exp(values).sum(2).min() < top_p:
-        values, tokens = decoder.top(count := 8 * count)
+        values, tokens = decoder.top(count := 64 * count)
     weights, probabilities = np.exp(values - values[..., :1]), np.exp(values)
     if top_p is not None:
         weights[probabilities.cumsum(2) - probabilities >= top_p] = 0
