@@ -26,7 +26,7 @@ from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.options import POSITIVE, RATE, check_rule
 
 _BATCH_ELEMENTS = 1 << 24  # bounds the memory of one batched product
-_CPU_BATCH_ELEMENTS = 1 << 18  # keeps it in the cache
+_CPU_BATCH_ELEMENTS = 1 << 19  # keeps it in the cache
 
 
 class Matrices(NamedTuple):

@@ -49,6 +49,7 @@ BATCH_MULTIPLE = "--required-batch-size-multiple"
 KEPT = (BATCH_MULTIPLE, "--muon-momentum", "--muon-lr-scale", "--muon-steps", "--weight-decay")
 SMALL_BATCH = 256  # tokens
 CORE_SCALING = 0.85  # n cores do the work of n ** 0.85. This is measured only for two.
+BF16_CORE = 4  # A Zen 5 core in bfloat16 does the work of so many of the Zen 3 cores that SIZES counts.
 MOST_THREADS = 32  # Further threads are not counted.
 CORES_PER_GPU = 300  # This is an estimate, not a measurement.
 LEAST_PER_GPU = 2048  # tokens in an update
@@ -71,7 +72,7 @@ def _batch_for(tokens: float, gpus: int) -> int:
 def default_recipe(request: Request, asked: Namespace, corpus: int, machine: Machine) -> Recipe:
     """The size that suits `corpus` target tokens and the budget. A limit after `--` changes only the dropout."""
     gpus, threads = machine.gpus, min(machine.threads, MOST_THREADS)
-    cores = CORES_PER_GPU * gpus or threads**CORE_SCALING
+    cores = CORES_PER_GPU * gpus or threads**CORE_SCALING * (BF16_CORE if machine.bf16 else 1)
     budget = request.minutes * cores if request.minutes else GPU_BUDGET * gpus or CPU_BUDGET
     fitting = [size for size in SIZES if budget >= size.least_budget and corpus >= size.least_corpus]
     size = GROWING if request.grow_by else fitting[-1]
