@@ -51,7 +51,7 @@ def test_every_decoder_is_given_the_same_work(toy_data, tmp_path):
 def test_the_decoding_benchmark_gives_its_systems_the_same_work(model, toy_data, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", sys.modules["torch"])  # The rival's process hides it.
     benchmark = runpy.run_path(str(FOLDER / "decoding.py"))
-    args = Namespace(model=model, work=tmp_path, float32=True, shared_operators=False)
+    args = Namespace(model=model, work=tmp_path, float32=True, rival_tokens=64)
     lines, results = (toy_data / "raw/test.en").read_text().splitlines()[:6], {}
     for case in "server", "batches":
         for name, system in reversed(benchmark["systems"](case, args, lines).items()):

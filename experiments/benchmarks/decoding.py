@@ -17,6 +17,7 @@ import io
 import json
 import logging
 import multiprocessing
+import os
 import re
 import statistics
 import subprocess
@@ -37,7 +38,6 @@ from fairseq_ext.utils.processes import usable_threads
 from fairseq_ext.utils.text import chunks, read_lines
 
 BEAM, LONGEST, CLIENTS = 4, 200, 16
-RIVAL_TOKENS = 512  # in a batch of CTranslate2's; twice as many gain it 4% for half as much memory again
 COMMAND = [sys.executable, "-m", "fairseq_ext"]
 Round = Callable[[], tuple[float, list[str]]]  # It gives its seconds and the translations.
 System = Callable[[], contextlib.AbstractContextManager[Round]]
@@ -68,13 +68,12 @@ def ours(model: Path, lines: list[str], size: int, in_torch: bool = False) -> It
 
 
 @contextlib.contextmanager
-def rival(folder: Path, onnx: Path, lines: list[str], size: int, in_parallel: bool) -> Iterator[Round]:
-    """Do the same in CTranslate2, whose threads either take a batch each or share its operators."""
+def rival(folder: Path, onnx: Path, lines: list[str], size: int, tokens: int) -> Iterator[Round]:
+    """Do the same in CTranslate2, in batches of `tokens`. Its `intra_threads` were slower, for single lines too."""
     sys.modules["torch"] = None  # Its converters would import it.
     import ctranslate2
 
-    threads = (usable_threads(), 1) if in_parallel else (1, usable_threads())
-    translator = ctranslate2.Translator(str(folder), inter_threads=threads[0], intra_threads=threads[1])
+    translator = ctranslate2.Translator(str(folder), inter_threads=usable_threads(), intra_threads=1)
     source, target = read_folder(onnx).codecs
     words = ["<s>", "<pad>", "</s>", "<unk>", *source.symbols]
     rows = [[*source.prefix, *(words[id_] for id_ in ids)] for ids in source.encode(lines)]
@@ -83,8 +82,7 @@ def rival(folder: Path, onnx: Path, lines: list[str], size: int, in_parallel: bo
 
     def search() -> list[Any]:
         calls = (
-            translator.translate_batch(part, max_batch_size=RIVAL_TOKENS, **options)
-            for part in chunks(rows, size)
+            translator.translate_batch(part, max_batch_size=tokens, **options) for part in chunks(rows, size)
         )
         return list(chain.from_iterable(calls))
 
@@ -181,11 +179,18 @@ def systems(case: str, args: argparse.Namespace, lines: list[str]) -> dict[str, 
         }
     size = 1 if case == "single" else len(lines)
     if theirs := _made(args.work / "ctranslate2", "export", args.model, "--int8", "--format", "ctranslate2"):
-        found = {"CTranslate2 int8": partial(rival, theirs, onnx, lines, size, not args.shared_operators)}
+        found = {"CTranslate2 int8": partial(rival, theirs, onnx, lines, size, args.rival_tokens)}
     else:
         found = {"torch": partial(ours, args.model, lines, size, in_torch=True)}
     found["ours int8"] = partial(ours, onnx, lines, size)
     return found | ({"ours float32": partial(ours, args.model, lines, size)} if args.float32 else {})
+
+
+def _peak() -> float:
+    """Return the peak MiB of this process or of its server, on Linux. getrusage would count the parent's."""
+    children = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
+    texts = (Path(f"/proc/{process}/status").read_text() for process in ("self", *children))
+    return max(int(size) for text in texts for size in re.findall(r"VmHWM:\s*(\d+)", text)) / 1024
 
 
 def _work(pipe: Connection, system: System) -> None:
@@ -193,10 +198,7 @@ def _work(pipe: Connection, system: System) -> None:
     logging.disable(logging.INFO)
     with system() as run:
         while pipe.recv():
-            result = run()
-            # getrusage would count the parent's memory.
-            peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-            pipe.send((*result, int(peak[0]) / 1024))
+            pipe.send((*run(), _peak()))
 
 
 def measure(chosen: dict[str, System], rounds: int) -> dict[str, list[tuple[float, list[str], float]]]:
@@ -261,7 +263,7 @@ def main() -> None:
     add("--lines", type=int, help="use only the first N")
     add("--rounds", type=int, default=5)
     add("--float32", action="store_true", help="also time MODEL itself")
-    add("--shared-operators", action="store_true", help="give CTranslate2 intra_threads, not inter_threads")
+    add("--rival-tokens", type=int, default=512, help="in a batch of CTranslate2's; give its fastest")
     args = parser.parse_args()
     if "generate" in args.cases and (args.lines or not args.data):
         parser.error("generate needs --data, and takes no --lines")

@@ -50,6 +50,11 @@ CASES = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _compact_tiny_caches(monkeypatch):
+    monkeypatch.setattr("fairseq_ext.decoding.onnx_engine.state._LEAST_BYTES", 0)
+
+
 def compiled(model, int8=False):
     engine = CompilingEngine(TorchEngine([model], CPU), int8)
     with mock.patch.object(compiling.logger, "debug", side_effect=AssertionError):
@@ -93,7 +98,7 @@ def test_compacting_keeps_the_slots_that_are_read():
     read[0, :, :14:2] = read[1, :, 1:14:2] = read[:, 0, 14] = read[:, 1, 15] = True
     state.arrays = {"mask": np.where(read, 0, -np.inf), "keys": np.arange(32).reshape(2, 16, 1)}
     state.slots = [2] * 8
-    state.compact(np.array([[0, 1], [1, 1]]), every=8)
+    state.compact(np.array([[0, 1], [1, 1]]))
     assert state.arrays["keys"][..., 0].tolist() == [[*range(0, 14, 2), 14, 15], [*range(17, 30, 2), 31, 30]]
     assert state.slots == [1] * 7 + [2]
 

@@ -30,8 +30,8 @@ from fairseq_ext.utils.processes import usable_threads
 # On a CPU that operator takes many times as long as the two that it replaces.
 _SLOWER = ["SkipLayerNormFusion"]
 _MOST_BATCHES = 4  # at once; more would only wait for Python's lock
-# A batch's source tokens times its beam, and its hypotheses. More would overflow the processor's caches.
-_BATCH, _ROWS = 1280, 96
+# A batch's source tokens times its beam, and the logits of its hypotheses. More would overflow the processor's caches.
+_BATCH, _LOGITS, _FEWEST_ROWS = 2304, 1 << 20, 96
 _MOST_BY_TOP_K = 128  # For more, numpy's vectorised sort is faster.
 _TABLES = {"arr_0": "weight", "arr_1": "scales"}  # the names in formats 1 and 2
 
@@ -74,7 +74,11 @@ class Graphs:
         # Threads gain more from a batch each than from sharing an operator. Any others help with all batches.
         at_once = min(threads, _MOST_BATCHES)
         self.pace, for_operators = (
-            Pace(at_once, _BATCH * threads // at_once, _ROWS * threads // at_once),
+            Pace(
+                at_once,
+                _BATCH * threads // at_once,
+                max(_LOGITS // columns, _FEWEST_ROWS) * threads // at_once,
+            ),
             1 + threads - at_once,
         )
         self.graphs = {path.stem: _session(path, for_operators) for path in paths if path.suffix == ".onnx"}
@@ -147,7 +151,7 @@ class _Steps:
         if sentences is not None:
             self.state.keep_rows(sentences)
         if self.model.version > 2:  # Older graphs reckon relative positions from the number of slots.
-            self.state.compact(parents, every=4)
+            self.state.compact(parents)
 
 
 class OnnxDecoder:

@@ -15,7 +15,7 @@ from fairseq_ext.decoding.search import Hypothesis, SearchConfig, group_size
 from fairseq_ext.decoding.search.hypotheses import endings, ranked, survivors, traced_back
 from fairseq_ext.utils.defaults import EOS, PAD
 
-_MOST_CANDIDATES = 400_000  # in a step; beyond that, single steps are as fast, and need less memory
+_MOST_CANDIDATES = 200_000  # in a step; beyond that, single steps are as fast, and need less memory
 _MOST_STEPS = 64  # in one call, so that the caller can stop a long search
 _MAY_NOT_END, _MUST_END = 1, 2
 
@@ -96,7 +96,7 @@ def search_in_graph(
             sentences, limits, wanted = sentences[kept], limits[kept], wanted[kept]
         if loop.has_fixed_width:
             state.slots += [width] * len(totals)
-            state.compact(arrays["first_parents"], every=8)
+            state.compact(arrays["first_parents"])
 
     if len(calls) > 1:
         history = [np.zeros((start, batch, each.shape[2]), each.dtype) for each in history]

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+_STEPS, _LEAST_BYTES = 4, 100_000  # between two compactions, and in a sentence's cache for one to pay
+
 
 class State:
     """Named arrays with a row for each sentence.
@@ -27,12 +29,13 @@ class State:
                 array[moved] = array[origins]
             self.arrays[name] = array[: len(order)]
 
-    def compact(self, parents: np.ndarray, every: int) -> None:
-        """Once in `every` steps, drop the slots that no heir of `parents` [B, W] reads. Beams converge, so most go.
+    def compact(self, parents: np.ndarray) -> None:
+        """Now and then, drop the slots that no heir of `parents` [B, W] reads. Beams converge, so most go.
 
         All sentences keep equally many of each step's slots, since they share the slots' positions.
         """
-        if len(self.slots) < self.compacted + every or parents.shape[1] == 1:
+        size = sum(self.arrays[name][0].nbytes for name in self.pasts)
+        if len(self.slots) < self.compacted + _STEPS or size < _LEAST_BYTES or parents.shape[1] == 1:
             return
         mask = self.arrays[next(iter(self.pasts))]
         read = (mask[np.arange(len(parents))[:, None], parents] == 0).any(1)  # [B, slots]
