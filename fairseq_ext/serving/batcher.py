@@ -98,9 +98,8 @@ class Batcher:
                 if not self.waiting:
                     return
                 # Wait briefly for a thread's share of the requests that there lately were. A lone client never waits.
-                while 0 < len(self.waiting) < self.crowd // len(self.threads) and self.changed.wait(
-                    _QUIET_SECONDS
-                ):
+                expected = self.crowd // len(self.threads)
+                while 0 < len(self.waiting) < expected and self.changed.wait(_QUIET_SECONDS):
                     pass
                 if not self.waiting:  # Another thread took them.
                     continue

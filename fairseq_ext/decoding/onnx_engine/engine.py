@@ -1,4 +1,4 @@
-"""Exported models on ONNX Runtime, without torch."""
+"""A model's graphs on ONNX Runtime, without torch."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -30,8 +30,9 @@ from fairseq_ext.utils.processes import usable_threads
 # On a CPU that operator takes many times as long as the two that it replaces.
 _SLOWER = ["SkipLayerNormFusion"]
 _MOST_BATCHES = 4  # at once; more would only wait for Python's lock
-# A batch's source tokens times its beam, and the logits of its hypotheses. More would overflow the processor's caches.
-_BATCH, _LOGITS, _FEWEST_ROWS = 2304, 1 << 20, 96
+# Larger batches than these overflow the processor's caches.
+_BATCH = 2304  # source tokens times the beam
+_LOGITS, _FEWEST_ROWS = 1 << 20, 96  # Fewer hypotheses than that would wait for the weights.
 _MOST_BY_TOP_K = 128  # For more, numpy's vectorised sort is faster.
 _TABLES = {"arr_0": "weight", "arr_1": "scales"}  # the names in formats 1 and 2
 
@@ -73,14 +74,8 @@ class Graphs:
     ) -> None:
         # Threads gain more from a batch each than from sharing an operator. Any others help with all batches.
         at_once = min(threads, _MOST_BATCHES)
-        self.pace, for_operators = (
-            Pace(
-                at_once,
-                _BATCH * threads // at_once,
-                max(_LOGITS // columns, _FEWEST_ROWS) * threads // at_once,
-            ),
-            1 + threads - at_once,
-        )
+        scale, for_operators = threads // at_once, 1 + threads - at_once
+        self.pace = Pace(at_once, scale * _BATCH, scale * max(_LOGITS // columns, _FEWEST_ROWS))
         self.graphs = {path.stem: _session(path, for_operators) for path in paths if path.suffix == ".onnx"}
         self.inputs = {
             name: {each.name for each in graph.get_inputs()} for name, graph in self.graphs.items()
@@ -100,9 +95,8 @@ class Graphs:
     def encode(self, source: np.ndarray, allowed: Allowed | None) -> dict[str, np.ndarray]:
         """Return the inputs of the steps that have a row for each sentence, and never change."""
         encoded = self.graphs["encoder"].run(list(self.encoded.values()), {"source": source})
-        return dict(zip(self.encoded, encoded, strict=True)) | (
-            {"mask": allowed.mask.copy()} if allowed else {}
-        )
+        mask = {"mask": allowed.mask.copy()} if allowed else {}
+        return dict(zip(self.encoded, encoded, strict=True)) | mask
 
     def search(self, source: np.ndarray, config: SearchConfig) -> list[list[Hypothesis]] | None:
         allowed = config.allowed
@@ -208,7 +202,7 @@ class OnnxDecoder:
         return np.take_along_axis(self.log_probs, tokens, 2)
 
     def draw(self, uniform: np.ndarray) -> np.ndarray:
-        """A running sum is slow, so this draws a group of words first, and then one of them."""
+        """Draw a group of words first, and then one of them, since a running sum over all is slow."""
         size = group_size(self.log_probs.shape[2], 1)
         weights = np.exp(self.log_probs - self.log_probs.max(2, keepdims=True)).reshape(
             *uniform.shape[:2], -1, size

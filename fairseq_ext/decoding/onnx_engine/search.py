@@ -70,9 +70,8 @@ def search_in_graph(
     # A lone sentence starts with copies that cannot win, which costs less than a call for its first step.
     first = _start(batch, beam if loop.has_fixed_width and batch == 1 else 1, beam)
     arrays |= first
-    shared = {
-        name: each for name, each in _constants(loop.columns, beam).items() if name in loop.inputs
-    } | shared
+    constants = _constants(loop.columns, beam)
+    shared = {name: constants[name] for name in constants.keys() & loop.inputs} | shared
 
     while True:
         if config.on_step:

@@ -41,9 +41,8 @@ class State:
         read = (mask[np.arange(len(parents))[:, None], parents] == 0).any(1)  # [B, slots]
         starts, steps = np.cumsum([0, *self.slots[:-1]]), np.repeat(np.arange(len(self.slots)), self.slots)
         needed = np.add.reduceat(read, starts, axis=1, dtype=int).max(0)
-        order = np.argsort(
-            2 * steps + ~read, kind="stable"
-        )  # Within a step, the slots that are read come first.
+        # Within a step, the slots that are read come first.
+        order = np.argsort(2 * steps + ~read, kind="stable")
         kept = order[:, np.arange(len(steps)) - starts[steps] < needed[steps]]
         for name, shape in self.pasts.items():
             if 0 in shape:
