@@ -28,10 +28,12 @@ def load(
     precision: str = Decoding.precision,
     source_lang: str | None = None,
     target_lang: str | None = None,
+    compiles: bool = True,
 ) -> LineTranslator:
     """Open a checkpoint or an ONNX folder; several are an ensemble.
 
     `data` is for one without a vocabulary, and the languages choose a direction of a multilingual one.
+    Without `compiles`, a checkpoint stays in torch on a CPU too.
     """
     if not (paths := [*paths_of(path), *paths_of(others)]):
         raise UserError("name at least one model")
@@ -58,6 +60,7 @@ def load(
         precision=precision,
         source_lang=source_lang,
         target_lang=target_lang,
+        compiles=compiles,
     )
 
 

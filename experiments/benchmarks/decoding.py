@@ -52,11 +52,7 @@ def timed(work: Callable[[], Any], text: Callable[[Any], str] = str) -> tuple[fl
 @contextlib.contextmanager
 def ours(model: Path, lines: list[str], size: int, in_torch: bool = False) -> Iterator[Round]:
     """Search `size` lines a call, from ids to ids."""
-    if in_torch:
-        from fairseq_ext.decoding.translator import Translator
-    translator = (
-        Translator(model, device="cpu", compiles=False) if in_torch else fairseq_ext.load(model, device="cpu")
-    )
+    translator = fairseq_ext.load(model, device="cpu", compiles=not in_torch)
     calls = [[Piece(tuple(ids)) for ids in translator.source.encode(part)] for part in chunks(lines, size)]
     options = Options(beam=BEAM, max_len_a=0, max_len_b=LONGEST)
 

@@ -20,7 +20,6 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
-from unittest import mock
 
 import sacrebleu
 from tabulate import tabulate
@@ -41,8 +40,7 @@ def load_default(args: argparse.Namespace) -> Translate:
 
 
 def load_torch(args: argparse.Namespace) -> Translate:
-    with mock.patch("fairseq_ext.decoding.translator.can_compile", return_value=False):
-        translator = fairseq_ext.load(args.out / "model.pt", device="cpu")
+    translator = fairseq_ext.load(args.out / "model.pt", device="cpu", compiles=False)
     return lambda lines: translator.translate(lines, split=False, protect=False, max_tokens=args.max_tokens)
 
 

@@ -76,7 +76,8 @@ def _measure(models: Sequence[Path], search: dict[str, Any], plan: Plan) -> dict
     """The quality, size and speed of a model or an ensemble on the first test set."""
     data = plan.data()
     split = data.test_splits[0]
-    translator = load(models, data=data.path, device=plan.machine.device, **_direction(models[0], plan))
+    direction = _direction(models[0], plan)  # Both are timed in torch, which runs every architecture.
+    translator = load(models, data=data.path, device=plan.machine.device, compiles=False, **direction)
     sources = source_lines(data, split)
     translator.translate(sources[:_WARM_UP_LINES], warn=False, **search)
     started = time.perf_counter()

@@ -104,7 +104,7 @@ def _decoding_speeds(trials: dict[str, Trial], data: DataFolder, device: str) ->
     speeds: dict[str, list[float]] = {name: [] for name in trials}
     for _ in range(TIMED_ROUNDS):
         for name, trial in trials.items():
-            translator = load(trial.request.model, device=device)
+            translator = load(trial.request.model, device=device, compiles=False)  # torch runs them all.
             translator.translate(lines[:8], split=False, warn=False, **trial.study.search)
             started = time.perf_counter()
             translator.translate(lines, split=False, warn=False, **trial.study.search)
