@@ -111,8 +111,7 @@ class DeepTrainer(CheckedTrainer):
         self.position: dict[str, Any] | None = None  # in the data, after this process's last update
         self.cpu_seconds = 0.0  # of this rank's updates, without any wait for a busy core
         self.stock_layerdrop = any(isinstance(part, LayerDropModuleList) for part in model.modules())
-        as_on_a_gpu = self.cuda or self.cfg.common.fp16 or self.cfg.common.amp
-        self.packs = not as_on_a_gpu and passes.packs(self.cfg, model)
+        self.packs = next(model.parameters()).is_cpu and passes.packs(self.cfg, model)
         self.joins = self.packs and passes.joins(self.cfg, model)
         self.batches_per_pass = self.cfg.criterion.join_batches if self.joins else 1
         supernet.allow_unused_parameters(self.cfg, model)

@@ -69,7 +69,7 @@ def test_training_uses_every_reference(nist, toy_model, tmp_path, task):
 def test_validation_has_the_length_limit_of_generate(toy_data, tmp_path, monkeypatch, task):
     lengths, step = [], TranslationTask.inference_step
 
-    def one_endless_sentence(task, generator, models, sample):
+    def one_endless_sentence(task, generator, models, sample, prefix=None):
         getattr(generator, "plain", generator).min_len = 210  # fairseq asserts that this is within the limit.
         first = {"net_input": {name: sample["net_input"][name][:1] for name in ("src_tokens", "src_lengths")}}
         found = step(task, generator, models, first)
