@@ -222,6 +222,8 @@ class Checkpoint:
 
 def load(path: Path) -> Checkpoint:
     """Load a checkpoint safely. Tensors are mapped, not read, so looking at a large one is cheap."""
+    if (name := Path(path)).suffix != ".pt" and len(name.parts) == 2 and not name.parent.exists():
+        raise UserError(f"cannot read {path}: no such file; a Hugging Face model needs `fairseq-ext import`")
     allow_fairseq_checkpoints()
     with explaining_failures(path):
         state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))

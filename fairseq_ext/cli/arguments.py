@@ -85,4 +85,7 @@ def add_user_dir(parser: argparse.ArgumentParser) -> None:
 def split_train_flags(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
     """Whatever follows -- becomes `train_flags`, for fairseq-train."""
     cut = argv.index("--") if "--" in argv else len(argv)
-    return parser.parse_args(argv[:cut], argparse.Namespace(train_flags=argv[cut + 1 :]))
+    args, unknown = parser.parse_known_args(argv[:cut], argparse.Namespace(train_flags=argv[cut + 1 :]))
+    if unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}; put fairseq-train's flags after --")
+    return args

@@ -26,8 +26,7 @@ from fairseq_ext.utils.text import read_lines
 from fairseq_ext.workflows import bulk
 from fairseq_ext.workflows.folder import OutputFolder
 from fairseq_ext.workflows.run import pipeline
-from fairseq_ext.workflows.run.corpus import with_data_folder
-from fairseq_ext.workflows.run.plan import Plan, early_flags, make_plan
+from fairseq_ext.workflows.run.plan import Plan, make_plan
 from fairseq_ext.workflows.run.request import Request
 from fairseq_ext.workflows.run.scoring import source_lines
 
@@ -124,8 +123,9 @@ def run(teachers: Sequence[Path], request: Request, beam: int, kept_layers: int 
 
 
 def _distil(teachers: Sequence[Path], request: Request, beam: int) -> None:
-    request = with_data_folder(request, early_flags(request), like=teachers[0])
-    if (plan := make_plan(request)).languages is None:  # Any mistake shows before the long decoding.
+    plan = pipeline.plan_for(request, like=teachers[0])  # Any mistake shows before the long decoding.
+    request = plan.request
+    if plan.languages is None:
         raise UserError(f"{request.data} is not parallel text; make it with `fairseq-ext prepare`")
     if plan.pairs:
         raise UserError(

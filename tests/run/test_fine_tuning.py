@@ -1,6 +1,7 @@
 """`run --from` on raw text and on pretrained models, and students that start as their teacher."""
 
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,9 +12,11 @@ from fairseq_ext.corpus.synthetic import sentence_pairs
 from fairseq_ext.plugin.loading import parse_training_flags
 from fairseq_ext.scoring import score
 from fairseq_ext.workflows.run import weights
+from fairseq_ext.workflows.run.pipeline import plan_for
 from fairseq_ext.workflows.run.plan import make_plan
 from fairseq_ext.workflows.run.request import request_of
 
+NLLB = Path(__file__).parents[1] / "formats/v4/nllb.pt"  # Its default direction is en-de.
 SEARCH = "--beam=1", "--max-len-a=0", "--max-len-b=12"
 QUICK = *SEARCH, "--tokens-per-update=256", "--", "--max-update=6"
 
@@ -63,7 +66,24 @@ def test_raw_text_needs_a_model_and_a_folder_takes_no_tests(cli, toy_data, toy_m
     assert cli("run", memory, *out).refused("--from")
     assert cli("run", memory, "--from", toy_model, "--dry-run", *out).refused("prepare --like")
     assert cli("run", toy_data, "--from", toy_model, *out, "--test", memory).refused("--test", "prepare")
+    assert cli("run", memory, "--from", toy_model, "--reverse", *out).refused("-- -s de -t en")
+    assert cli("run", memory, "--from", toy_model, *out, "-t", "fr").refused("-t fr", "after --")
+    assert cli("run", memory, "--from", "google-t5/t5-small", *out).refused("fairseq-ext import")
     assert not (tmp_path / "out").exists()
+
+
+def test_an_imported_model_is_tuned_against_its_default_direction(memory, tmp_path):
+    plan = plan_for(request_of(memory, tmp_path / "out", NLLB, train_flags=["-s", "de", "-t", "en"]))
+    assert tuple(plan.languages) == ("de", "en")
+
+
+def test_a_refused_command_removes_only_the_data_that_it_made(cli, memory, tmp_path):
+    command = "run", memory, "--from", NLLB, "--out", (out := tmp_path / "out"), "--", "--only-added"
+    assert cli(*command).refused("deepen")
+    assert not out.exists()
+    data = plan_for(request_of(memory, out, NLLB)).request.data
+    assert cli(*command).refused("deepen")
+    assert (data / "manifest.json").is_file()
 
 
 @pytest.mark.slow

@@ -3,8 +3,10 @@
 import contextlib
 import filecmp
 import logging
+import shutil
 import tempfile
 from argparse import Namespace
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -65,7 +67,10 @@ def _check(request: Request, asked: Namespace, data: DataFolder) -> None:
 
 def _check_direction(start: Path, data: DataFolder) -> None:
     """Refuse to fine-tune a model backwards, which a joint vocabulary would let pass."""
-    languages = [base_language(each) for each in store.load(start).languages]
+    checkpoint = store.load(start)
+    if checkpoint.prompts and (data.source_codec.prefix or data.target_codec.prefix):
+        return  # The rows ask for their direction, and the model's languages are only its default.
+    languages = [base_language(each) for each in checkpoint.languages]
     if languages == [base_language(data.target_lang), base_language(data.source_lang)] != languages[::-1]:
         raise UserError(
             f"{start} translates {'-'.join(languages)}, not {data.source_lang}-{data.target_lang}; add or drop "
@@ -82,25 +87,48 @@ def asked_pairs(data: Path, asked: Namespace) -> list[Pair]:
     return []
 
 
-def with_data_folder(request: Request, asked: Namespace, like: Path | None) -> Request:
-    """Return the request with a data folder. Raw text is first prepared in --out, for the model `like`."""
+@contextlib.contextmanager
+def with_data_folder(request: Request, asked: Namespace, like: Path | None) -> Iterator[Request]:
+    """Yield the request with a data folder. Raw text is first prepared in --out, for the model `like`.
+
+    If the block fails, a new folder is removed, since it would stand in the way of a corrected command.
+    """
     if request.data.is_dir() or not (like or request.data.is_file()):
         if request.test:
             raise UserError(f"--test goes with raw text; give it to the `prepare` that makes {request.data}")
-        return request
+        yield request
+        return
     if not like:
         raise UserError(
             f"{request.data} is a file; add --from to fine-tune on it, or run `fairseq-ext prepare`"
         )
     if request.dry_run:
         raise UserError(f"--dry-run needs a data folder; make one with `fairseq-ext prepare --like {like}`")
+    if request.reverse:
+        raise UserError("--reverse needs a data folder; give raw pairs' direction as in -- -s de -t en")
+    with contextlib.ExitStack() as undo:
+        if not request.out.exists():
+            request.out.mkdir(parents=True, exist_ok=True)
+            undo.callback(_remove_if_empty, request.out)
+        if _prepare(request, asked, like, folder := request.out / PREPARED):
+            undo.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield replace(request, data=folder, test=())
+        undo.pop_all()
+    logger.info("the data is in %s, where report.json counts what was kept and dropped", folder)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+
+
+def _prepare(request: Request, asked: Namespace, like: Path, folder: Path) -> bool:
+    """Prepare the raw text as `folder`, and return whether that is new. An earlier one must hold the same data."""
     languages = {
         "source_lang": asked.source_lang,
         "target_lang": asked.target_lang,
         "pairs": asked.lang_pairs,
     }
-    folder = request.out / PREPARED
-    request.out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=request.out) as scratch:
         prepare(
             out=(draft := Path(scratch, PREPARED)),
@@ -119,8 +147,7 @@ def with_data_folder(request: Request, asked: Namespace, like: Path | None) -> R
             raise UserError(
                 f"{folder} holds other data than these files give; undo that or choose another --out"
             )
-    logger.info("the data is in %s, where report.json counts what was kept and dropped", folder)
-    return replace(request, data=folder, test=())
+        return not draft.exists()
 
 
 def open_corpus(request: Request, asked: Namespace) -> Corpus:

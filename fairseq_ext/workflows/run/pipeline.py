@@ -23,9 +23,10 @@ from fairseq_ext.workflows.run.weights import write_model
 logger = logging.getLogger(__name__)
 
 
-def plan_for(request: Request) -> Plan:
-    """Plan a run, after preparing its data if that is raw text."""
-    return make_plan(with_data_folder(request, early_flags(request), request.start))
+def plan_for(request: Request, like: Path | None = None) -> Plan:
+    """Plan a run. Raw text is first prepared for the model `like`, or else for that of --from."""
+    with with_data_folder(request, early_flags(request), like or request.start) as prepared:
+        return make_plan(prepared)
 
 
 def checked_folder(plan: Plan) -> RunFolder:
