@@ -55,7 +55,7 @@ def _normalized(logits: np.ndarray) -> np.ndarray:
 
 def _mean_probability(each: Sequence[np.ndarray]) -> np.ndarray:
     """Average the probabilities of an ensemble, as logarithms. numpy's logaddexp is not vectorised."""
-    peak = functools.reduce(np.maximum, each, np.finfo(np.float32).min)
+    peak = functools.reduce(np.maximum, each).clip(np.finfo(np.float32).min)
     total = sum(np.exp(log_probs - peak) for log_probs in each)
     with np.errstate(divide="ignore"):
         return np.log(total / np.float32(len(each))) + peak

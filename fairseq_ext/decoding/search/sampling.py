@@ -19,11 +19,12 @@ def _draw(decoder: Decoder, uniform: np.ndarray, top_k: int | None, top_p: float
     values, tokens = decoder.top(count)
     while top_k is None and values.shape[2] == count and np.exp(values).sum(2).min() < top_p:
         values, tokens = decoder.top(count := 64 * count)
-    weights, probabilities = np.exp(values - values[..., :1]), np.exp(values)
+    mass = np.exp(values - values[..., :1]).cumsum(2)
+    total = mass[..., -1:]
     if top_p is not None:
-        weights[probabilities.cumsum(2) - probabilities >= top_p] = 0
-    mass = weights.cumsum(2)
-    return np.take_along_axis(tokens, (mass < uniform * mass[..., -1:]).sum(2, keepdims=True), 2)
+        last = (mass[..., :-1] * np.exp(values[..., :1]) < top_p).sum(2, keepdims=True)
+        total = np.take_along_axis(mass, last, 2)
+    return np.take_along_axis(tokens, (mass < uniform * total).sum(2, keepdims=True), 2)
 
 
 def sample(
