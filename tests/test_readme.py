@@ -12,7 +12,9 @@ from urllib.request import urlopen
 
 import pytest
 
+from fairseq_ext.corpus.synthetic import sentence_pairs
 from tests.conftest import ROOT
+from tests.pretrained.saved_models import save_model
 
 TEXT = (ROOT / "README.md").read_text(encoding="utf-8")
 COMMANDS = [
@@ -25,10 +27,13 @@ SMOKE = {
     "scripts/demo.sh": "",  # at its full size, as the README says that it learns
     "scripts/test.sh": "--numprocesses=0 tests/test_layers.py",
     "fairseq-ext prepare": "--workers 1",
-    "fairseq-ext run": "--beam 1 -- --max-update 4",
+    "fairseq-ext run data": "--beam 1 -- --max-update 4",
+    "fairseq-ext import": "",
+    "fairseq-ext run memory": "--beam 1 --max-len-a 0 --max-len-b 8 -- --max-update 2",
+    "fairseq-ext serve runs": "--port 0",
     "fairseq-ext translate": "",
     "fairseq-ext export": "",
-    "fairseq-ext serve": "--port 0",
+    "fairseq-ext serve model": "--port 0",
     "fairseq-train": f"{NARROW} --max-update 1 --num-workers 0",
     "fairseq-ext study": f"--systems systems.ini --only shallow-wide --seeds 1 --updates 4 -- {NARROW}",
 }
@@ -94,10 +99,10 @@ def test_from_raw_files_to_translations(toy_data, tmp_path):
     shutil.copytree(toy_data.parent / "text", tmp_path, dirs_exist_ok=True)
     (tmp_path / "new.en").write_text("The dog sleeps.\n\nWe see the cat.\n")
     readme("fairseq-ext prepare", tmp_path)
-    assert "sacreBLEU" in readme("fairseq-ext run", tmp_path)
+    assert "sacreBLEU" in readme("fairseq-ext run data", tmp_path)
     assert (translations := readme("fairseq-ext translate", tmp_path)).count("\n") == 3
     readme("fairseq-ext export", tmp_path)
-    with started("fairseq-ext serve", tmp_path) as server:
+    with started("fairseq-ext serve model", tmp_path) as server:
         try:
             address = server.stderr.readline().split()[-1]
             with urlopen(f"{address}/translate", b"source=en&target=de&q=The+dog+sleeps.") as reply:
@@ -106,6 +111,26 @@ def test_from_raw_files_to_translations(toy_data, tmp_path):
             server.terminate()
     readme("fairseq-train", tmp_path)
     assert (tmp_path / "checkpoints" / "checkpoint_last.pt").is_file()
+
+
+@pytest.mark.slow
+def test_from_a_models_name_to_a_server(tmp_path):
+    """A folder of the model's name holds a small T5, so nothing is downloaded."""
+    pytest.importorskip("transformers")
+    (folder := tmp_path / "google-t5" / "t5-small").mkdir(parents=True)
+    save_model("t5", folder, pairs := sentence_pairs(200, seed=5))
+    unit = '<tu><tuv xml:lang="en"><seg>{}</seg></tuv><tuv xml:lang="fr"><seg>{}</seg></tuv></tu>'
+    units = "".join(unit.format(*pair) for pair in pairs)
+    (tmp_path / "memory.tmx").write_text(f'<tmx version="1.4"><body>{units}</body></tmx>', encoding="utf-8")
+    readme("fairseq-ext import", tmp_path)
+    assert "difference" in readme("fairseq-ext run memory", tmp_path)
+    with started("fairseq-ext serve runs", tmp_path) as server:
+        try:
+            address = next(line for line in server.stderr if "http://" in line).split()[-1]
+            with urlopen(f"{address}/translate", b"source=en&target=fr&q=The+dog+sleeps.") as reply:
+                assert list(json.load(reply)) == ["translatedText"]
+        finally:
+            server.terminate()
 
 
 @pytest.mark.slow
