@@ -128,7 +128,7 @@ def test_from_a_models_name_to_a_server(tmp_path):
         try:
             address = next(line for line in server.stderr if "http://" in line).split()[-1]
             with urlopen(f"{address}/translate", b"source=en&target=fr&q=The+dog+sleeps.") as reply:
-                assert list(json.load(reply)) == ["translatedText"]
+                assert json.load(reply)["translatedText"]
         finally:
             server.terminate()
 
