@@ -49,6 +49,8 @@ def _import_pretrained(args: argparse.Namespace) -> None:
 def _import_checkpoint(args: argparse.Namespace) -> None:
     from fairseq_ext.workflows.import_checkpoint import import_checkpoint
 
+    if not Path(args.model).is_file():
+        raise UserError(f"there is no file {args.model}")
     if not args.data:
         raise UserError(
             f"give the dictionaries of the checkpoint {args.model} with --data; "

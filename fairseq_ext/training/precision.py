@@ -93,11 +93,11 @@ def converted(saved: dict[str, Any], optimizer: Any, shapes: list[torch.Size]) -
 
 
 def autocasting(criterion: torch.nn.Module, device: torch.device) -> None:
-    """Run the criterion, and so the model, under bfloat16 autocast. fairseq switches autocast off around it."""
+    """Train the criterion, and so the model, under bfloat16 autocast. fairseq switches autocast off around it."""
     scope = contextlib.ExitStack()
 
-    def enter(*_: Any) -> None:
-        scope.enter_context(torch.autocast(device.type, torch.bfloat16))
+    def enter(*_: Any) -> None:  # Validation stays in float32, as the model is used and compared in that.
+        scope.enter_context(torch.autocast(device.type, torch.bfloat16, enabled=criterion.training))
 
     criterion.register_forward_pre_hook(enter)
     criterion.register_forward_hook(lambda *_: scope.close(), always_call=True)

@@ -101,14 +101,15 @@ def test_a_worse_model_is_never_handed_back(cli, warned, toy_data, toy_model, tm
 
 
 @pytest.mark.parametrize(("bleu", "kept"), [(9.0, True), (11.0, False)])
-def test_bleu_decides_where_only_the_smoothed_loss_improved(
-    toy_data, toy_model, tmp_path, monkeypatch, bleu, kept
+@pytest.mark.parametrize(("nll", "updates"), [(2.1, 3), (1.5, 100)])
+def test_a_better_loss_does_not_excuse_a_worse_bleu(
+    toy_data, toy_model, tmp_path, monkeypatch, bleu, kept, nll, updates
 ):
     store.load(toy_model).save(trained := tmp_path / "model.pt")
-    ours, theirs = {"loss": 3.0, "nll_loss": 2.1, "bleu": bleu}, {"loss": 3.5, "nll_loss": 2.0, "bleu": 10.0}
+    ours, theirs = {"loss": 3.0, "nll_loss": nll, "bleu": bleu}, {"loss": 3.5, "nll_loss": 2.0, "bleu": 10.0}
     monkeypatch.setattr(weights, "validate", lambda _, path, bleu: ours if path == trained else theirs)
     plan = make_plan(request_of(toy_data, tmp_path / "out", toy_model))
-    assert weights._against_start(plan, trained, ours, "loss", maximize=False)[1]["kept"] is kept
+    assert weights._against_start(plan, trained, ours, "loss", False, updates)[1]["kept"] is kept
 
 
 def test_a_pretrained_models_rate_follows_the_size_of_its_weights(toy_data, toy_model, tmp_path):

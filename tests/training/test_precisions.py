@@ -16,7 +16,7 @@ from fairseq_ext.workflows.api import run
 from fairseq_ext.workflows.run.plan import make_plan
 from fairseq_ext.workflows.run.request import request_of
 from tests.helpers import SMALL, build, fairseq, sentences
-from tests.training.helpers import MODEL, assert_same_weights, last, traced
+from tests.training.helpers import FAST, MODEL, assert_same_weights, last, traced
 
 RUN = f"{MODEL} --dropout 0 --encoder-layers 2 --max-tokens 200 --disable-validation --adam-eps 1e-6"
 PRECISIONS = {
@@ -99,6 +99,13 @@ def test_an_overflow_lowers_the_scale_and_spoils_nothing(toy_data, tmp_path, fla
     assert [update for update, *_ in traced(toy_data, tmp_path, f"{RUN} {flags} --max-update 2")][-1] == 2
     assert last(tmp_path).optimizer_state["loss_scale"] < 65536
     assert moments(tmp_path).isfinite().all()
+
+
+def test_autocast_validates_in_float32(toy_data, tmp_path):
+    flags = f"--arch dlcl_transformer_tiny {FAST} --cpu --max-update 1 --lr 1e-30"
+    for name, precision in ("exact", ""), ("autocast", "--bf16-autocast"):
+        traced(toy_data, tmp_path / name, f"{flags} {precision}")
+    assert last(tmp_path / "autocast").validation_score == last(tmp_path / "exact").validation_score
 
 
 def test_run_accepts_another_precision_in_its_folder(begun, toy_data, tmp_path):

@@ -144,7 +144,7 @@ def _save_start(plan: Plan, trained: Path, path: Path) -> bool:
 
 
 def _against_start(
-    plan: Plan, path: Path, stats: dict[str, float], metric: str, maximize: bool
+    plan: Plan, path: Path, stats: dict[str, float], metric: str, maximize: bool, updates: int
 ) -> tuple[dict[str, float], dict[str, Any]]:
     """Put the model of --from in `path` if it validates better than the one there, whose statistics are `stats`.
 
@@ -156,8 +156,9 @@ def _against_start(
         theirs = validate(plan, start, metric == "bleu")
         judge, scores = metric, (stats[metric], theirs[metric])
         holds = _holds(*scores, maximize)
-        # A model that was trained without label smoothing gains on the smoothed loss merely by hedging.
-        if holds and metric == "loss" and stats["nll_loss"] > theirs["nll_loss"] and not plan.pairs:
+        # The loss also falls if a model merely hedges, and it does not see a model that has begun to repeat itself.
+        judged = updates >= FEWEST_JUDGED or stats["nll_loss"] > theirs["nll_loss"]
+        if holds and metric == "loss" and judged and not plan.pairs:
             judge, scores = "BLEU", _validation_bleu(plan, path, start)
             holds = _holds(*scores, maximize=True)
         logger.info("validation %s: %g, and %g before fine-tuning", judge, *scores)
@@ -189,7 +190,9 @@ def write_model(plan: Plan, path: Path) -> dict[str, Any]:
         if not (holds or named or _wins_close_call(plan, path, stats[metric], best[0])):
             _save_average(plan, chosen := best, False, path)
             stats = validate(plan, path, metric == "bleu")
-    stats, start = _against_start(plan, path, stats, metric, maximize) if request.start else (stats, {})
+    stats, start = (
+        _against_start(plan, path, stats, metric, maximize, last.updates) if request.start else (stats, {})
+    )
     if score is not None:
         validation = {
             "metric": metric,
