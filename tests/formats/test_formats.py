@@ -19,6 +19,7 @@ V1 = Path(__file__).parent / "v1"
 V2 = Path(__file__).parent / "v2"  # Data folder 2, subword state 2 and ONNX folder 1.
 V3 = Path(__file__).parent / "v3"  # Data folder 3, checkpoint 2, subword state 3 and ONNX folder 2.
 V4 = Path(__file__).parent / "v4"  # The same formats, for imported models.
+V5 = Path(__file__).parent / "v5"  # ONNX folder 3, of the model in V2.
 EXPECTED_V4 = json.loads((V4 / "expected.json").read_text(encoding="utf-8"))
 EXPECTED_V3 = json.loads((V3 / "expected.json").read_text(encoding="utf-8"))
 EXPECTED_V2 = json.loads((V2 / "expected.json").read_text(encoding="utf-8"))
@@ -77,9 +78,11 @@ def test_a_data_folder_with_weights_tags_and_symbols():
     assert data.fingerprint() == EXPECTED_V2["fingerprint"]
 
 
-@pytest.mark.parametrize("name", ["model.pt", "onnx"])
-def test_a_model_with_whole_symbols_and_a_shortlist_translates_as_it_did(name):
-    translator, sources = fairseq_ext.load(V2 / name), EXPECTED_V2["sources"]
+@pytest.mark.parametrize(
+    "path", [V2 / "model.pt", V2 / "onnx", V5 / "onnx"], ids=["model", "onnx-1", "onnx-3"]
+)
+def test_a_model_with_whole_symbols_and_a_shortlist_translates_as_it_did(path):
+    translator, sources = fairseq_ext.load(path), EXPECTED_V2["sources"]
     assert translator.source.encode(EXPECTED_V2["marked"]) == EXPECTED_V2["marked_ids"]
     for search in EXPECTED_V2["searches"]:
         best = [found[0] for found in translator.search(sources, **search["flags"])]

@@ -67,6 +67,7 @@ def test_the_guide(cli, toy_data, tmp_path, monkeypatch):
     student, data = results(runs / "student"), DataFolder(runs / "student/distilled-data")
     assert student["distillation"]["student"]["bleu"] == pytest.approx(student["bleu"])
     assert student["distillation"]["teacher"]["beam"] == 4
+    assert student["distillation"]["teacher"]["parameters"] > 0
     teacher = fairseq_ext.load(runs / "general/model.pt")
     assert data.references("train")[0][:20] == teacher.translate(data.sources("train")[:20], split=False)
     assert data.references("test") == DataFolder(toy_data).references("test")
