@@ -18,9 +18,9 @@ _LANES = 32  # A row's length is a multiple of this, as torch's softmax is slow 
 _LEAST_STEP = 16
 
 
-def _rounded(count: int, sizes: int, least_step: int = 1) -> int:
-    """Round up to one of so many `sizes` between two powers of two. oneDNN compiles a kernel for each shape."""
-    return count + -count % max((1 << count.bit_length()) // (2 * sizes), least_step)
+def _step(count: int, sizes: int, least: int = 1) -> int:
+    """Return the step that leaves so many `sizes` between two powers of two. oneDNN keeps a kernel for each shape."""
+    return max((1 << count.bit_length()) // (2 * sizes), least)
 
 
 class Places(NamedTuple):
@@ -35,7 +35,8 @@ def _fill_rows(*sides: np.ndarray) -> list[Places]:
     """Place sentences of these lengths in rows. A sentence has the same row on every side."""
     lengths = np.stack(sides, axis=1)  # [sentences, sides]
     room = -(-lengths.max(0) // _LANES) * _LANES
-    if (room == _LANES).all() and np.median(lengths.max(1)) > _LANES / 2:
+    short = (room == _LANES).all()
+    if short and np.median(lengths.max(1)) > _LANES / 2:
         room *= 2  # Most rows would hold one sentence, and be half empty.
     order = np.argsort((lengths / room).max(1), kind="stable").tolist()
     sources, targets = lengths[:, 0].tolist(), lengths[:, -1].tolist()
@@ -53,7 +54,9 @@ def _fill_rows(*sides: np.ndarray) -> list[Places]:
         else:
             row, source, target = row + 1, 0, 0
     rows, *columns = np.array(found).T
-    count = _rounded(row + 1, sizes=8)
+    count = (
+        row + 1 + -(row + 1) % _step(row + 1, 8 if short else 4)
+    )  # Long sentences bring many lengths of row too.
     return [
         Places(rows * size + column, count, int(size)) for size, column in zip(room, columns, strict=False)
     ]
@@ -107,12 +110,12 @@ class Packing:
     No loss and no other sentence reads it, so its gradient is zero, and that makes `_Gather` exact.
     """
 
-    def __init__(self, lengths: np.ndarray, places: Places, keys: np.ndarray, sizes: int) -> None:
-        self.sizes = sizes
+    def __init__(self, lengths: np.ndarray, places: Places, keys: np.ndarray, step: int) -> None:
+        self.step = step
         self.lengths, self.rows, self.length = lengths, places.rows, places.length
         self.count = int(lengths.sum()) - 1  # of real tokens
         # N has room for the filler even in a batch that fills --max-tokens exactly.
-        self.size = _rounded(max(self.count - _LEAST_STEP + 1, 0), sizes, _LEAST_STEP) + _LEAST_STEP
+        self.size = self.count + 1 + (_LEAST_STEP - self.count - 1) % step
         real = np.arange(self.count + 1)
         token = np.arange(self.size).clip(max=self.count)
         self.sentences = np.repeat(np.arange(len(lengths)), lengths)[token]  # [N]
@@ -159,10 +162,8 @@ class Packing:
         """Apply a function of [R, L, d] to x [1, N, d], in rows with `gap` zero vectors after each sentence."""
         if (key := ("spaced", gap, one_row)) not in self._made:
             lengths = self.lengths + gap
-            line = Places(
-                lengths.cumsum() - lengths, 1, _rounded(int(lengths.sum()), self.sizes, _LEAST_STEP)
-            )
-            spaced = Packing(self.lengths, line if one_row else _fill_rows(lengths)[0], self.keys, self.sizes)
+            line = Places(lengths.cumsum() - lengths, 1, int(lengths.sum() + -lengths.sum() % self.step))
+            spaced = Packing(self.lengths, line if one_row else _fill_rows(lengths)[0], self.keys, self.step)
             self._made[key] = spaced, torch.from_numpy(np.flatnonzero(spaced._tokens == self.count))
         spaced, empty = self._made[key]
         there, back = spaced.orders(1, 1)
@@ -177,7 +178,7 @@ class Packed:
     """
 
     def __init__(
-        self, sources: Sequence[Tensor], targets: Sequence[Tensor], places: Sequence[int], sizes: int = 16
+        self, sources: Sequence[Tensor], targets: Sequence[Tensor], places: Sequence[int], sizes: int = 8
     ) -> None:
         self._real = [[batch.numpy() != PAD for batch in side] for side in (sources, targets)]
         counts = [[real.sum(1) for real in side] for side in self._real]
@@ -188,7 +189,8 @@ class Packed:
             )
             for side in counts
         ]
-        self.source, self.target = map(Packing, lengths, _fill_rows(*lengths), keys, [sizes] * 2)
+        step = _step(int(max(map(np.sum, lengths))) - _LEAST_STEP, sizes, _LEAST_STEP)
+        self.source, self.target = map(Packing, lengths, _fill_rows(*lengths), keys, [step] * 2)
 
     def source_tokens(self, batches: Sequence[Tensor]) -> Tensor:
         """Join the batches [B, S] to [1, N]."""

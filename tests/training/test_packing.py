@@ -97,7 +97,8 @@ def test_each_token_has_a_slot_of_its_own_in_its_sentences_row(seed):
     sides = [sentences([chance.randint(1, longest) for _ in range(count)], left) for left in (True, False)]
     packed, rows = Packed([sides[0]], [sides[1]], [0]), []
     for packing, tokens in zip((packed.source, packed.target), sides, strict=True):
-        assert packing.count == (tokens != PAD).sum() < packing.size <= 1.07 * packing.count + 16
+        larger = max(packed.source.count, packed.target.count)
+        assert packing.count == (tokens != PAD).sum() < packing.size <= packing.count + larger / 8 + 16
         numbers = torch.arange(packing.size).float().view(1, -1, 1, 1, 1)
         (slots,) = packing.to_rows(numbers)
         assert packing.to_tokens(slots).flatten()[: packing.count].tolist() == list(range(packing.count))
