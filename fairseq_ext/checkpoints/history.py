@@ -20,6 +20,10 @@ class Diverged(UserError):
     """Training stopped because its loss or its gradients blew up."""
 
 
+class RankEnded(RuntimeError):
+    """Another rank has ended. This one only stops, so that it is not taken for the cause."""
+
+
 @dataclass(frozen=True)
 class Launch:
     """A new attempt begins, so the messages and the outcome of the last one no longer count."""
@@ -52,7 +56,7 @@ class Message:
 
 @dataclass(frozen=True)
 class Outcome:
-    """How training ended. `stopped` is by a signal; `refused` and `diverged` carry a UserError's message."""
+    """How training ended. `stopped` is by a signal or a rank; `refused` and `diverged` carry a UserError's message."""
 
     status: Literal["finished", "stopped", "refused", "diverged", "crashed"]
     message: str = ""

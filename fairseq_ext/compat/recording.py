@@ -84,7 +84,8 @@ def recording(finishes: bool = False) -> Iterator[None]:
         _record(history.Outcome("diverged" if isinstance(error, history.Diverged) else "refused", str(error)))
         raise
     except BaseException as error:
-        stopped = isinstance(error, KeyboardInterrupt) or getattr(error, "code", 0) == 128 + signal.SIGTERM
+        terminated = getattr(error, "code", 0) == 128 + signal.SIGTERM
+        stopped = terminated or isinstance(error, (KeyboardInterrupt, history.RankEnded))
         _record(history.Outcome("stopped") if stopped else history.Outcome("crashed", repr(error)))
         raise
     if finishes:

@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
+from fairseq_ext.checkpoints.history import RankEnded
+
 _ALIGNMENT = 64  # bytes
 
 
@@ -65,7 +67,7 @@ class SharedMemory(Exchange):
                 peer.send_bytes(pickle.dumps(values))
             return values
         except (EOFError, ConnectionError):
-            raise RuntimeError("another rank has ended") from None
+            raise RankEnded("another rank has ended") from None
 
     @staticmethod
     def available(group: Any) -> bool:

@@ -280,3 +280,22 @@ def test_a_command_that_dies_ends_the_run_even_if_its_child_lingers(tmp_path):
     with pytest.raises(SystemExit, match=r"was killed.*the same command continues.*the whole log is"):
         python(code, tmp_path)
     os.kill(int((tmp_path / "train.log").read_text()), signal.SIGKILL)
+
+
+@pytest.mark.slow
+def test_a_rank_that_outlives_a_killed_one_does_not_hide_the_cause(tmp_path):
+    code = """
+from multiprocessing import Pipe
+from types import SimpleNamespace
+from fairseq_ext.compat.recording import recording
+from fairseq_ext.training.exchange import SharedMemory
+
+ours, theirs = Pipe()
+theirs.close()
+with recording():
+    SharedMemory.collect(SimpleNamespace(rank=1, _peers=[ours]))
+"""
+    with pytest.raises(
+        SystemExit, match=r"another rank has ended\nfairseq was killed .if for lack of memory"
+    ):
+        python(code, tmp_path)
