@@ -21,9 +21,11 @@ from fairseq_ext.checkpoints import store
 from fairseq_ext.cli import Parser, guarded
 from fairseq_ext.cli.arguments import positive_int, split_train_flags
 from fairseq_ext.corpus.folder import DataFolder
+from fairseq_ext.scoring import score
 from fairseq_ext.scoring.splits import score_split
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.utils.files import write_json
+from fairseq_ext.utils.text import read_lines
 from fairseq_ext.workflows import distillation
 from fairseq_ext.workflows.folder import read_record
 from fairseq_ext.workflows.import_checkpoint import import_pretrained
@@ -51,7 +53,15 @@ def prepared(model: Path, **sets: Any) -> Path:
 def tune(args: argparse.Namespace) -> str:
     options = {"test": args.test, "minutes": 15, "train_flags": args.train_flags}
     request = request_of(args.pairs, args.out / "tuned", imported(args, "fr"), **options)
-    return pipeline.run(pipeline.plan_for(request))
+    table = pipeline.run(plan := pipeline.plan_for(request))
+    # TICO-19 has curly apostrophes and T5 writes straight ones, so BLEU rewards a mere change of style.
+    data, split = plan.data(), plan.data().test_splits[-1]
+    paths = (request.out / folder / f"{split}.hyp.fr" for folder in ("before", "."))
+    before, after, references = (
+        [line.replace("’", "'") for line in lines]
+        for lines in (*map(read_lines, paths), data.references(split)[0])
+    )
+    return f"{table}\nWith one kind of apostrophe:\n{score(after, [references], 'fr', baseline=before).describe()}"
 
 
 def trial(data: Path, start: Path, out: Path, flags: list[str]) -> dict[str, Any]:
@@ -119,7 +129,7 @@ def student(args: argparse.Namespace) -> str:
     return distillation.table(results)
 
 
-def main() -> None:
+def main(argv: list[str]) -> None:
     experiments = {each.__name__: each for each in (tune, deepen, student)}
     parser = Parser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
@@ -131,10 +141,10 @@ def main() -> None:
     add("--test", nargs="+", default=[], help="test sets")
     add("--updates", type=positive_int, help="of deepen (default: 100) and student (default: 500)")
     add("--rates", type=float, nargs="+", default=[1e-3, 3e-3], help="those that deepen tries in each arm")
-    args = split_train_flags(parser, sys.argv[1:])
+    args = split_train_flags(parser, argv)
     args.out.mkdir(parents=True, exist_ok=True)
     print(experiments[args.experiment](args))
 
 
 if __name__ == "__main__":
-    sys.exit(guarded(main))
+    sys.exit(guarded(lambda: main(sys.argv[1:])))
