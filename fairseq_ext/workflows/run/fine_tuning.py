@@ -15,6 +15,7 @@ from fairseq_ext.workflows.run.request import Request
 
 logger = logging.getLogger(__name__)
 EPOCHS, FEWEST_UPDATES, MOST_UPDATES = 8, 100, 20_000
+PRETRAINED_EPOCHS = 3  # Such a model is large for its new data, and soon overfits.
 LEAST_DROPOUT = 0.1
 RATE_SHARE, STUDENT_RATE_SHARE = 0.25, 0.5  # of the preset's
 # Adam moves each weight by about the rate, and families differ widely in the size of their weights. So a pretrained
@@ -29,7 +30,7 @@ def choices(request: Request, corpus: int, batch_for: Callable[[float], int]) ->
     flags = require_ours(start := store.load(request.start))
     if start.kind is not Kind.TRANSLATION:
         raise UserError(f"--from takes a translation model; use -- --finetune-from-model {start.path}")
-    tokens = EPOCHS * corpus
+    tokens = corpus * (PRETRAINED_EPOCHS if start.record.origin and not request.student else EPOCHS)
     batch = request.tokens_per_update or batch_for(tokens)
     updates = min(max(round(tokens / batch / 10) * 10, FEWEST_UPDATES), MOST_UPDATES)
     dropout = 0.0 if request.student else max(flags["dropout"], LEAST_DROPOUT)
