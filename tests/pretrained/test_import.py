@@ -198,6 +198,8 @@ def test_what_is_no_model_is_refused(cli, tmp_path, monkeypatch):
     assert refused(tmp_path, words="has no config.json")
     assert refused(tmp_path / "absent", words="neither a folder nor a name")
     assert refused(tmp_path, "--data", tmp_path, words="drop --data")
+    assert refused(tmp_path / "last.pt", words="there is no file")
+    (tmp_path / "last.pt").touch()
     assert refused(tmp_path / "last.pt", words="with --data")
     assert refused(tmp_path / "last.pt", "--data", tmp_path, *EN_DE, words="drop -s")
     (tmp_path / "config.json").write_text("{")
