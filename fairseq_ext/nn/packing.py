@@ -174,11 +174,11 @@ class Packing:
 class Packed:
     """Batches of sentence pairs as one pass.
 
-    `places` numbers the batches, and so decides their dropout. N takes so many `sizes` between two powers of two.
+    `places` numbers the batches, and so decides their dropout. N takes at most so many `sizes` between two powers of two.
     """
 
     def __init__(
-        self, sources: Sequence[Tensor], targets: Sequence[Tensor], places: Sequence[int], sizes: int = 8
+        self, sources: Sequence[Tensor], targets: Sequence[Tensor], places: Sequence[int], sizes: int = 16
     ) -> None:
         self._real = [[batch.numpy() != PAD for batch in side] for side in (sources, targets)]
         counts = [[real.sum(1) for real in side] for side in self._real]
@@ -189,7 +189,9 @@ class Packed:
             )
             for side in counts
         ]
-        step = _step(int(max(map(np.sum, lengths))) - _LEAST_STEP, sizes, _LEAST_STEP)
+        # Steps under 64 save little work and cost many kernels, unless the pass is very short.
+        larger = int(max(map(np.sum, lengths))) - _LEAST_STEP
+        step = _step(larger, sizes, least=min(_step(larger, 8, _LEAST_STEP), 64))
         self.source, self.target = map(Packing, lengths, _fill_rows(*lengths), keys, [step] * 2)
 
     def source_tokens(self, batches: Sequence[Tensor]) -> Tensor:

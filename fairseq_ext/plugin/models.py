@@ -55,7 +55,7 @@ class DeepTransformer(DeepModel, FairseqEncoderDecoderModel):
     @property
     def packed_sizes(self) -> int:
         """How finely to round a packed length. Each takes a kernel for every shape of weight, and DExTra has many."""
-        return 4 if any("d" in "".join(stack.config.layers) for stack in self.stacks().values()) else 8
+        return 4 if any("d" in "".join(stack.config.layers) for stack in self.stacks().values()) else 16
 
     @classmethod
     def build_model(cls, args: Namespace, task: Any) -> "DeepTransformer":
