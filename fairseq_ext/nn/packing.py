@@ -174,7 +174,7 @@ class Packing:
 class Packed:
     """Batches of sentence pairs as one pass.
 
-    `places` numbers the batches, and so decides their dropout. N takes at most so many `sizes` between two powers of two.
+    `places` numbers the batches, and so decides their dropout. N has up to `sizes` values between two powers of two.
     """
 
     def __init__(
