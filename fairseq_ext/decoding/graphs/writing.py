@@ -66,7 +66,8 @@ def _shortlist(projection: nn.Linear, features: Tensor, int8: bool, folder: Path
         tables["weight"], tables["scales"] = quantized(projection.weight)
     if projection.bias is not None:
         tables["bias"] = projection.bias.detach()
-    np.savez(folder / PROJECTION, allow_pickle=False, **{name: each.numpy() for name, each in tables.items()})
+    arrays: dict[str, Any] = {name: each.numpy() for name, each in tables.items()}
+    np.savez(folder / PROJECTION, **arrays)
     parts = {name: each.new_zeros(*each.shape[1:], _COLUMNS) for name, each in tables.items()}
     mask = torch.zeros(len(features), 1, _COLUMNS)
     named: Named = {"features": (features, (0, 1)), "mask": (mask, (0, 2))}
