@@ -32,6 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seeds", type=positive_int, nargs="+", metavar="N", help=f"one run for each (default: {seeds})")
     about = f"the batch of every run, over all devices (default: {StudyRequest.tokens_per_update})"
     add("--tokens-per-update", type=positive_int, metavar="N", help=about)
+    about = "choose each rate on runs of only this many updates"
+    add("--tuning-updates", type=positive_int, metavar="N", help=about)
     add("--jobs", type=positive_int, metavar="N", help="runs at once, sharing the cores")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--updates", type=positive_int, metavar="N", help=f"of each run (default: {StudyRequest.updates})")

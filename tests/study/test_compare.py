@@ -120,6 +120,23 @@ def one_system(tmp_path, monkeypatch):
     return arguments
 
 
+def test_short_runs_choose_the_rate_of_the_long_one(compare, one_system, started, toy_data, tmp_path, caplog):
+    command = *one_system("arch = deep_transformer_tiny\nrates = 0.1 0.2"), "--tuning-updates", 4
+    caplog.set_level("INFO")
+    compare(toy_data, *command, "--dry-run")
+    assert "3 run(s) in all" in caplog.text
+    assert "Validation loss after 4 updates at rate" in compare(toy_data, *command).out
+    recipes = {
+        path.parent.name: json.loads(path.read_text())["recipe"]
+        for path in tmp_path.glob("out/runs/only/*/outcome.json")
+    }
+    assert {name: flags[flags.index("--max-update") + 1] for name, flags in recipes.items()} == {
+        "lr0.1-seed1-updates4": "4",
+        "lr0.2-seed1-updates4": "4",
+        "lr0.2-seed1": "8",
+    }
+
+
 def test_a_run_that_learned_nothing_is_a_result(compare, one_system, started, toy_data, tmp_path):
     done = compare(toy_data, *one_system("arch = deep_transformer_tiny\nrates = 1e-9"))
     assert "only (1 learned nothing)" in done.out

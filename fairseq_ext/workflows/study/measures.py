@@ -156,7 +156,8 @@ def measure(request: StudyRequest, entries: dict[str, Entry], data: DataFolder, 
             other: _paired(entries[name], entries[other], data, systems) for other in others
         }
     return {
-        "budget": request.budget | {"flags": list(request.train_flags)},
+        "budget": request.budget
+        | {"tuning_updates": request.tuning_updates, "flags": list(request.train_flags)},
         "search": request.search,
         "protocols": list(dict.fromkeys(request.protocols)),
         "tests": _test_sets(data),

@@ -21,6 +21,7 @@ class StudyRequest:
     seeds: Sequence[int] = (1, 2)
     updates: int = 1000
     minutes: float | None = None  # if given, in place of the updates
+    tuning_updates: int | None = None  # if given, the rates are tried on runs of this length
     tokens_per_update: int = 1024
     jobs: int = 1
     beam: int | None = None

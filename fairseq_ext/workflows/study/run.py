@@ -15,7 +15,7 @@ from fairseq_ext.workflows.study.measures import measure
 from fairseq_ext.workflows.study.report import RESULTS, check_files, write_report
 from fairseq_ext.workflows.study.request import StudyRequest
 from fairseq_ext.workflows.study.systems import System, check_shared_flags, choose, read_systems
-from fairseq_ext.workflows.study.trials import Trial, checked, train_all
+from fairseq_ext.workflows.study.trials import Trial, checked, train_all, tunes_apart
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def _describe_runs(request: StudyRequest, systems: dict[str, System], plans: lis
     seeds, total = len(set(request.seeds)), 0
     for system, plan in zip(systems.values(), plans, strict=True):
         tunes = system.tuned == system.name
-        total += (runs := seeds + tunes * (len(system.rates) - 1))
+        total += (runs := seeds + tunes * (len(system.rates) - (not tunes_apart(request, system))))
         rate = " or ".join(f"{rate:g}" for rate in system.rates) if tunes else f"of {system.tuned}"
         estimate = plan.estimate.describe() if plan.estimate else "no estimate"
         logger.info("%s: %d run(s) at the rate %s; for each, %s", system.name, runs, rate, estimate)

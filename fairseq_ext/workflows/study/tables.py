@@ -163,7 +163,8 @@ def _rates(study: Study) -> Iterator[str]:
         return f"**{loss:.3f}**" if rate == f"{system['rate']:g}" else f"{loss:.3f}"
 
     if rows := [[_plain(system["label"]), *(cell(system, rate) for rate in rates)] for system in tuned]:
-        yield _table(rows, ["Validation loss at rate", *rates])
+        when = f"after {updates:,} updates " if (updates := study["budget"].get("tuning_updates")) else ""
+        yield _table(rows, [f"Validation loss {when}at rate", *rates])
 
 
 def markdown(study: Study) -> str:

@@ -75,19 +75,30 @@ class Trial:
     system: System
     rate: float | None  # None leaves it to the flags or the preset.
     seed: int
+    short: bool = False  # whether it only tries its rate, for --tuning-updates
+
+    @property
+    def updates(self) -> int:
+        return (self.short and self.study.tuning_updates) or self.study.updates
+
+    @property
+    def minutes(self) -> float | None:
+        return None if self.short else self.study.minutes
 
     @property
     def folder(self) -> Path:
         """Changed code of an extension gets new folders, so no score of the old code is reused or lost."""
         code = self.system.code and f"-code{self.system.code}"
-        return self.study.out / "runs" / self.system.name / f"lr{self.rate or 0:g}-seed{self.seed}{code}"
+        length = f"-updates{self.updates}" * self.short
+        name = f"lr{self.rate or 0:g}-seed{self.seed}{length}{code}"
+        return self.study.out / "runs" / self.system.name / name
 
     @property
     def flags(self) -> list[str]:
         rate = ["--lr", f"{self.rate:g}"] if self.rate else []
         flags = ["--seed", str(self.seed), *rate, "--lr-scheduler", "wind_down"]
-        if not self.study.minutes:
-            updates = self.study.updates
+        if not self.minutes:
+            updates = self.updates
             flags += ["--max-update", str(updates), "--warmup-updates", str(max(updates // 5, 1))]
             flags += [
                 "--save-interval-updates",
@@ -99,9 +110,9 @@ class Trial:
     def _filled(self, word: str) -> str:
         if not (share := re.fullmatch(r"([0-9]{1,3})%", word)):
             return word.replace("{seed}", str(self.seed))
-        if self.study.minutes:
+        if self.minutes:
             raise UserError(f"{word} is a share of --updates; leave this system out of a study by --minutes")
-        return str(math.ceil(self.study.updates * int(share[1]) / 100))
+        return str(math.ceil(self.updates * int(share[1]) / 100))
 
     @property
     def request(self) -> Request:
@@ -114,7 +125,7 @@ class Trial:
             data=self.study.data,
             out=self.folder,
             arch=self.system.arch,
-            minutes=self.study.minutes,
+            minutes=self.minutes,
             tokens_per_update=self.study.tokens_per_update,
             protocols=self.study.protocols,
             dry_run=self.study.dry_run,
@@ -184,6 +195,11 @@ def checked(study: StudyRequest, system: System) -> tuple[System, Plan]:
     return system, plan
 
 
+def tunes_apart(study: StudyRequest, system: System) -> bool:
+    """Tell whether short runs choose this system's rate."""
+    return bool(study.tuning_updates) and len(system.rates) > 1
+
+
 @dataclass(frozen=True)
 class Entry:
     """One system's runs."""
@@ -197,8 +213,8 @@ def train_all(study: StudyRequest, systems: dict[str, System]) -> dict[str, Entr
     """Run the first seed at every rate. Its validation loss picks the rate of all other runs."""
     seeds, stopping = list(dict.fromkeys(study.seeds)), threading.Event()
 
-    def train(system: System, rate: float | None, seed: int) -> Trial:
-        trial = Trial(study, system, rate, seed)
+    def train(system: System, rate: float | None, seed: int, short: bool = False) -> Trial:
+        trial = Trial(study, system, rate, seed, short)
         try:
             return trial if stopping.is_set() else trial.train()
         except BaseException:
@@ -215,7 +231,10 @@ def train_all(study: StudyRequest, systems: dict[str, System]) -> dict[str, Entr
     pool = ThreadPoolExecutor(study.jobs)
     try:
         tuning: dict[str, list[Future[Trial]]] = {
-            name: [pool.submit(train, system, rate, seeds[0]) for rate in system.rates]
+            name: [
+                pool.submit(train, system, rate, seeds[0], tunes_apart(study, system))
+                for rate in system.rates
+            ]
             for name, system in systems.items()
             if system.tuned == name
         }
