@@ -10,7 +10,7 @@ import torch
 from fairseq.modules import LayerDropModuleList
 
 from fairseq_ext.nn import Stack
-from fairseq_ext.training.passes import Passes
+from fairseq_ext.training.passes import Passes, collated
 from fairseq_ext.utils.errors import UserError
 
 _BATCHES_AT_ONCE = 4096
@@ -84,9 +84,8 @@ def try_hardest_batches(trainer: Any, epoch_itr: Any) -> None:
     reserve = torch.empty(moments, device=trainer.device)
     with without_layerdrop(model), getattr(model, "no_sync", contextlib.nullcontext)():
         for batch in hardest_batches(dataset, epoch_itr.frozen_batches):
-            collated = epoch_itr.collate_fn([dataset[index] for index in batch])
             copies = min(trainer.batches_per_pass, max(trainer.cfg.optimization.update_freq))
-            sample, _ = trainer._prepare_sample(Passes([collated] * copies, trainer)[0])
+            sample, _ = trainer._prepare_sample(Passes([collated(epoch_itr, batch)] * copies, trainer)[0])
             trainer.task.train_step(
                 sample, model.train(), trainer.criterion, optimizer, trainer.get_num_updates()
             )

@@ -1,6 +1,6 @@
 """How a rank's batches become forward passes: each alone, or packed and joined as `nn.packing` describes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,11 @@ def joins(cfg: Any, model: Any) -> bool:
         if config.attention_dropout or config.dlcl.history_dropout or delight or side.embed.unit:
             return False
     return True
+
+
+def collated(batches: Any, indices: Iterable[int]) -> Any:
+    """Build one batch of an epoch's iterator, outside its order."""
+    return batches.collate_fn([batches.dataset[index] for index in indices])
 
 
 def as_pass(batches: dict[int, Any]) -> dict[str, Any]:

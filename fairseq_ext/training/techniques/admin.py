@@ -7,7 +7,7 @@ from fairseq import utils
 
 from fairseq_ext.nn.connections.admin import Admin
 from fairseq_ext.nn.models import Model
-from fairseq_ext.training import memory, precision
+from fairseq_ext.training import memory, passes, precision
 
 
 def profile(trainer: Any) -> None:
@@ -18,7 +18,7 @@ def profile(trainer: Any) -> None:
     if not (connections := [each for each in found if isinstance(each, Admin)]):
         return
     middle = batches.frozen_batches[len(batches.frozen_batches) // 2]  # They are sorted by length.
-    sample, _ = trainer._prepare_sample(batches.collate_fn([batches.dataset[index] for index in middle]))
+    sample, _ = trainer._prepare_sample(passes.collated(batches, middle))
     utils.set_torch_seed(trainer.cfg.common.seed)
     with contextlib.ExitStack() as stack, memory.without_layerdrop(model):
         for connection in connections:

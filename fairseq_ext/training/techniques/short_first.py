@@ -10,6 +10,7 @@ import numpy as np
 
 from fairseq_ext.config.flags import ShortFirstConfig, read
 from fairseq_ext.training.budget import share_spent
+from fairseq_ext.training.passes import collated
 
 FIRST_SHARE = 0.03
 
@@ -34,4 +35,4 @@ def drawn(trainer: Any, count: int, share: float) -> list[Any]:
     generator = np.random.default_rng([trainer.cfg.common.seed, trainer.get_num_updates()])
     draws = generator.random((count, ranks))[:, trainer.data_parallel_rank]
     chosen = [batches.frozen_batches[int(draw * share * len(batches.frozen_batches))] for draw in draws]
-    return [batches.collate_fn([batches.dataset[index] for index in batch]) for batch in chosen]
+    return [collated(batches, batch) for batch in chosen]
