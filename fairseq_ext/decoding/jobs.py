@@ -16,6 +16,7 @@ from fairseq_ext.decoding.translation import Alignment, IdPair
 from fairseq_ext.text.protected.job import Job
 from fairseq_ext.text.protected.placing import Attention, token_ranges
 from fairseq_ext.text.protected.protector import Protector
+from fairseq_ext.text.protected.stand_ins import copies_of
 from fairseq_ext.text.sentences import missing_stop
 from fairseq_ext.utils.defaults import UNK
 from fairseq_ext.utils.errors import UserError
@@ -96,11 +97,17 @@ class JobRunner:
             _Request(task.job.repeat_best(), task.place, [term.text for term in task.job.source.terms])
             for task in tasks
         ]
+        fitting = []
         for task, drafts in zip(tasks, self._drafts(requests, options), strict=True):
             # Terms that are already in subwords can be joined by the search alone.
             if not self.protector.source.subwords:
                 task.job, task.drafts = Job(replace(task.job.source, terms=())), drafts
             elif _fits(drafts[0], task.drafts[0]):
+                fitting.append((task, drafts))
+        attention = self._attention([(task, task.drafts[0]) for task, _ in fitting])
+        for task, drafts in fitting:
+            own = task.job.review(task.drafts[0].text).own_words(attention.get(task.drafts[0].pieces))
+            if not any(copies_of(words, drafts[0].text) for words in own):
                 task.offer(drafts)
         tasks = [task for task in tasks if task.job.best and task.job.best.missing_terms]
         attention = self._attention([(task, task.drafts[0]) for task in tasks])

@@ -115,6 +115,17 @@ def test_a_likely_term_is_not_just_added_to_the_models_word(scripted, monkeypatc
 
 
 @pytest.mark.parametrize(
+    ("second", "expected"),
+    [("Ich erblicke den Hund", "Ich sehe den Wauwau."), ("Ich sehe das", "Ich sehe das Wauwau")],
+)
+def test_a_reworded_translation_must_lose_the_models_word(scripted, monkeypatch, second, expected):
+    monkeypatch.setattr("fairseq_ext.decoding.jobs.MOST_COST", 99)
+    answers = iter(["Ich sehe den Hund.", second])
+    translator = scripted(lambda text: next(answers), links=LINKS)
+    assert translator.translate(SCRIPT, terms={"dog": "Wauwau"}) == [expected]
+
+
+@pytest.mark.parametrize(
     ("translation", "weights", "replaced"),
     [
         ("▁ein ▁Auto", [0.55, 0.9], "Auto"),
@@ -123,10 +134,12 @@ def test_a_likely_term_is_not_just_added_to_the_models_word(scripted, monkeypatc
         ("▁die ▁Auto schl üssel", [0.1, 0.8, 0.1, 0.05], None),
     ],
 )
-def test_a_term_replaces_no_article_and_no_compound(translation, weights, replaced):
+@pytest.mark.parametrize("on_words", [1, 0.4], ids=["sharp", "resting on the end symbol"])
+def test_a_term_replaces_no_article_and_no_compound(translation, weights, replaced, on_words):
     text = translation.replace(" ", "").replace("▁", " ").strip()
-    attention = Attention([(0, 3)], token_ranges(translation.split(), text), np.array(weights)[:, None])
-    found = Placer("car", text, attention).words_for((0, 3), text)
+    weights = on_words * np.array([weights, 1 - np.array(weights)]).T
+    attention = Attention([(0, 3), (4, 7)], token_ranges(translation.split(), text), weights)
+    found = Placer("car key", text, attention).words_for((0, 3), text)
     assert (found and text[slice(*found)]) == replaced
 
 

@@ -19,9 +19,10 @@ _WORD = re.compile(
 )
 _PUNCTUATION = re.compile(r"[^\w ]{0,20}")
 _LIKE_ENOUGH = 0.6  # of a phrase and its place in the translation, by difflib's ratio
-_SURE = 0.5  # of a word's attention, from which it counts as the translation of what it attends to
+_SURE = 0.4  # of a word's attention, from which it counts as the translation of what it attends to
 _NEARLY = 0.8  # of the best word's attention, from which a neighbour belongs to it
 _UNRELATED = 0.2  # of a token's attention, below which it translates something else
+_LEAST_ON_WORDS = 0.25  # of a token's attention; less than this is too faint to scale up further
 _ENDING = 2  # letters of a word that may be unrelated, as an inflection is
 _SUBWORD_MARK = re.compile("^▁|@@$")
 
@@ -114,28 +115,30 @@ class Placer:
         """
         if not (self.attention and self.words):
             return None
-        tokens = list(zip(self.attention.on(*shown), self.attention.target, strict=True))
+        weights = self.attention.on(*shown)
+        # Some models rest most of their attention on the end symbol or a prompt. A share leaves that out.
+        shares = weights / self.attention.weights.sum(1).clip(_LEAST_ON_WORDS)
+        tokens = list(zip(weights, shares, self.attention.target, strict=True))
 
-        def parts(start: int, end: int) -> list[tuple[float, int]]:
-            """Return the attention and the letters of each token of a word."""
-            return [
-                (weight, last - first) for weight, (first, last) in tokens if first < end and start < last
-            ]
+        def parts(start: int, end: int) -> list[tuple[float, float, int]]:
+            """Return the attention, its share and the letters of each token of a word."""
+            return [(weight, share, b - a) for weight, share, (a, b) in tokens if a < end and start < b]
 
-        by_word = [
-            max(parts(start, end), default=(0, 0))[0]
-            * (SLOT not in free[start:end] and not free[start].isdigit())
-            for start, end in self.words
-        ]
+        def strength(start: int, end: int) -> float:
+            """Return the attention of a word that may be replaced, and else 0."""
+            weight, share, _ = max(parts(start, end), default=(0, 0, 0))
+            return weight * (share > _SURE and SLOT not in free[start:end] and not free[start].isdigit())
+
+        by_word = [strength(*word) for word in self.words]
         first = last = int(np.argmax(by_word))
-        nearly = max(_SURE, _NEARLY * by_word[first])
+        nearly = _NEARLY * by_word[first]
         while first and by_word[first - 1] > nearly:
             first -= 1
         while last + 1 < len(by_word) and by_word[last + 1] > nearly:
             last += 1
         found = self.words[first][0], self.words[last][1]
-        is_compound = sum(letters for weight, letters in parts(*found) if weight < _UNRELATED) > _ENDING
-        return found if max(by_word) > _SURE and not is_compound else None
+        is_compound = sum(letters for _, share, letters in parts(*found) if share < _UNRELATED) > _ENDING
+        return found if max(by_word) and not is_compound else None
 
     def insertion(self, span: Span, text: str, shown: Range | None) -> Span:
         """Return the insertion of a lost span's text, before the word that attends most to where it was `shown`.

@@ -133,6 +133,11 @@ class Review:
         ]
         return spliced(self.translation, edits, source.cased).strip()
 
+    def own_words(self, attention: Attention | None) -> list[str]:
+        """Return what the model wrote for the missing terms, as far as the attention shows it."""
+        edits = self._term_edits(Placer(self.source.sentence.text, self.translation, attention))
+        return [self.translation[edit.start : edit.end] for edit in edits if edit.start < edit.end]
+
     def _written(self, figure: Figure, miscopy: Figure | None = None) -> str:
         """Return a figure for the translation, without its currency if that stands beside the miscopy."""
         has_currency = miscopy and not miscopy.sign and self._names_currency(figure)
