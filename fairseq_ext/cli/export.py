@@ -63,4 +63,6 @@ def run(args: argparse.Namespace) -> None:
                 ctranslate2.write_vmap(shortlist, source.symbols, target.symbols, draft)
         if checkpoint.attribution:
             write_text(draft / "NOTICE.txt", f"{checkpoint.attribution}\n")
-    print(f"Wrote {args.output}; its log-probabilities are within {gap:.1e} of the model's on a test batch")
+    # Rounding moves the least likely words most, so the largest gap says nothing of a quantised model.
+    checked = f"; its log-probabilities are within {gap:.1e} of the model's on a test batch"
+    print(f"Wrote {args.output}{'' if args.quantization else checked}")
