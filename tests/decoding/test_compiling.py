@@ -130,6 +130,19 @@ def test_an_ensemble_samples_and_requires_terms_as_in_torch(toy_data, toy_model)
     assert isinstance(ours.engine.current, OnnxEngine)
 
 
+@pytest.mark.parametrize("work_left", [0, np.inf], ids=["onnx", "torch"])
+def test_a_nucleus_found_in_stages_gives_the_same_samples(toy_data, toy_model, monkeypatch, work_left):
+    lines = (toy_data / "raw/test.en").read_text().splitlines()[:12]
+    translator, options = fairseq_ext.load(toy_model), {"sampling_topp": 0.9, "temperature": 1.5}
+    translator.engine.work_left = work_left
+    monkeypatch.setattr("fairseq_ext.decoding.search.sampling._FIRST_LOOK", 10**6)
+    expected = translator.translate(lines, **options)
+    monkeypatch.setattr("fairseq_ext.decoding.search.sampling._FIRST_LOOK", 1)
+    monkeypatch.setattr("fairseq_ext.decoding.search.sampling._GROWTH", 3)
+    monkeypatch.setattr("fairseq_ext.decoding.onnx_engine.engine._MOST_BY_TOP_K", 4)
+    assert translator.translate(lines, **options) == expected
+
+
 @pytest.mark.parametrize("int8", [False, True])
 def test_graphs_that_fail_their_check_are_not_used(int8, monkeypatch, caplog):
     monkeypatch.setattr(checking, "INT8_TOLERANCE" if int8 else "TOLERANCE", -1)

@@ -189,13 +189,15 @@ class OnnxDecoder:
             tokens[tokens >= self.log_probs.shape[2]] = UNK
         return totals, parents, tokens
 
-    def top(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        batch, width, vocabulary = self.log_probs.shape
-        if count > _MOST_BY_TOP_K:
-            tokens = np.argsort(-self.log_probs)[..., :count]
-            return self.at(tokens), tokens
-        rows = self.log_probs.reshape(-1, 1, vocabulary)
-        values, _, tokens = self._best(rows, np.zeros((len(rows), 1), np.float32), min(count, vocabulary))
+    def top(self, count: int, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        log_probs = self.log_probs if rows is None else self.log_probs[rows]
+        batch, width, vocabulary = log_probs.shape
+        if (count := min(count, vocabulary)) > _MOST_BY_TOP_K:
+            tokens = np.argpartition(log_probs, -count)[..., -count:]
+            order = np.argsort(-(values := np.take_along_axis(log_probs, tokens, 2)))
+            return np.take_along_axis(values, order, 2), np.take_along_axis(tokens, order, 2)
+        each = log_probs.reshape(-1, 1, vocabulary)
+        values, _, tokens = self._best(each, np.zeros((len(each), 1), np.float32), count)
         return values.reshape(batch, width, -1), tokens.reshape(batch, width, -1)
 
     def at(self, tokens: np.ndarray) -> np.ndarray:

@@ -119,8 +119,11 @@ class Decoder(Protocol):
     def best(self, sums: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the totals, parents and tokens [B, count] of the best continuations of paths with `sums` [B, W]."""
 
-    def top(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return each hypothesis's top log-probabilities and tokens, best first: twice [B, W, min(count, V)]."""
+    def top(self, count: int, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the top log-probabilities and tokens in `rows` [B] (None: all), best first: twice [B, W, count].
+
+        There are fewer if the vocabulary is smaller.
+        """
 
     def at(self, tokens: np.ndarray) -> np.ndarray:
         """Return the log-probabilities of `tokens` [B, W, count]."""

@@ -8,23 +8,31 @@ from fairseq_ext.decoding.search import Decoder, Hypothesis, SearchConfig
 from fairseq_ext.decoding.search.hypotheses import NOT_FINITE, Beams
 from fairseq_ext.utils.errors import UserError
 
-_FIRST_LOOK = 64  # tokens; a larger nucleus reaches into the flat tail, and is far larger
+_FIRST_LOOK, _GROWTH = 64, 16  # tokens; a larger nucleus reaches into the flat tail, and is far larger
 
 
-def _draw(decoder: Decoder, uniform: np.ndarray, top_k: int | None, top_p: float | None) -> np.ndarray:
-    """Draw tokens [B, 1, 1] by `uniform` [B, 1, 1]. The nucleus is the smallest set that reaches `top_p`."""
-    if top_k is None and top_p in (None, 1):
-        return decoder.draw(uniform)
-    count = top_k or _FIRST_LOOK
-    values, tokens = decoder.top(count)
-    while top_k is None and values.shape[2] == count and np.exp(values).sum(2).min() < top_p:
-        values, tokens = decoder.top(count := 64 * count)
+def _among(values: np.ndarray, tokens: np.ndarray, uniform: np.ndarray, top_p: float | None) -> np.ndarray:
+    """Draw from `tokens` [B, 1, K], whose log-probabilities are the falling `values`."""
     mass = np.exp(values - values[..., :1]).cumsum(2)
     total = mass[..., -1:]
     if top_p is not None:
         last = (mass[..., :-1] * np.exp(values[..., :1]) < top_p).sum(2, keepdims=True)
         total = np.take_along_axis(mass, last, 2)
     return np.take_along_axis(tokens, (mass < uniform * total).sum(2, keepdims=True), 2)
+
+
+def _draw(decoder: Decoder, uniform: np.ndarray, top_k: int | None, top_p: float | None) -> np.ndarray:
+    """Draw tokens [B, 1, 1] by `uniform` [B, 1, 1]. The nucleus is the smallest set that reaches `top_p`."""
+    if top_k is None and top_p in (None, 1):
+        return decoder.draw(uniform)
+    values, tokens = decoder.top(count := top_k or _FIRST_LOOK)
+    drawn, rows = _among(values, tokens, uniform, top_p), np.arange(len(uniform))
+    while top_k is None and values.shape[2] == count:
+        if not len(rows := rows[np.exp(values).sum((1, 2)) < top_p]):  # These have a larger nucleus.
+            break
+        values, tokens = decoder.top(count := _GROWTH * count, rows)
+        drawn[rows] = _among(values, tokens, uniform[rows], top_p)
+    return drawn
 
 
 def sample(

@@ -66,8 +66,9 @@ class TorchDecoder(ABC):
             tokens[~np.isfinite(totals)] = UNK
         return totals, parents, tokens
 
-    def top(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        values, tokens = self.log_probs.topk(min(count, self.log_probs.size(2)))
+    def top(self, count: int, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        log_probs = self.log_probs if rows is None else self.log_probs[self._tensor(rows)]
+        values, tokens = log_probs.topk(min(count, log_probs.size(2)))
         return values.cpu().numpy(), tokens.cpu().numpy()
 
     def at(self, tokens: np.ndarray) -> np.ndarray:
