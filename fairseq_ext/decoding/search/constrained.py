@@ -57,6 +57,7 @@ class Candidate(NamedTuple):
     parent: int
     token: int
     progress: Progress
+    bank: int  # the tokens that are left to match
 
 
 def _continuations(
@@ -64,16 +65,21 @@ def _continuations(
 ) -> Iterator[Candidate]:
     """Yield the allowed continuations of one sentence's W hypotheses by `tokens` [W, count]."""
     for parent, state in enumerate(states):
+        wanted, left, in_term = state.wanted(), state.left(), state.begun or state.just_met
         for token, total in dict(zip(tokens[parent].tolist(), totals[parent].tolist(), strict=True)).items():
-            if math.isfinite(total) and (progress := state.after(int(last[parent]), token, boundary)):
-                yield Candidate(total, parent, token, progress)
+            if not math.isfinite(total):
+                continue
+            if not (in_term or token in wanted):  # Most tokens have nothing to do with a term.
+                yield Candidate(total, parent, token, state, left)
+            elif progress := state.after(int(last[parent]), token, boundary):
+                yield Candidate(total, parent, token, progress, progress.left())
 
 
 def _allocate(candidates: Sequence[Candidate], beam: int) -> list[Candidate]:
     """Fill the beam with the best of each bank in turn. The candidates are sorted, best first."""
     banks = defaultdict(list)
     for candidate in candidates:
-        banks[candidate.progress.left()].append(candidate)
+        banks[candidate.bank].append(candidate)
     turns = chain.from_iterable(zip_longest(*(banks[left] for left in sorted(banks))))
     return list(islice(filter(None, turns), beam))
 
@@ -88,7 +94,7 @@ def search_with_terms(
     beams, eos, unused = (
         Beams(decoder, len(terms), config),
         config.eos,
-        Candidate(-math.inf, 0, UNK, Progress(())),
+        Candidate(-math.inf, 0, UNK, Progress(()), 0),
     )
     states = [[Progress(tuple(required))] for required in terms]  # by sentence and hypothesis
     for length in beams.steps():
