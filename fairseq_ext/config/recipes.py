@@ -58,6 +58,7 @@ LEAN = replace(
         ("--muon-momentum", 0.93),
         ("--muon-lr-scale", 0.7),
         ("--muon-steps", 3),
+        ("--muon-depth", 3),
         ("--weight-decay", DECAY),
     ),
 )

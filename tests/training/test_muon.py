@@ -3,6 +3,7 @@
 import copy
 import json
 import math
+import re
 
 import pytest
 import torch
@@ -88,6 +89,26 @@ def test_three_steps_follow_the_formula_matrix_by_matrix(monkeypatch, batch_elem
                     - lr * 0.2 * math.sqrt(max(part.shape)) * plain_newton_schulz(direction)
                 )
     torch.testing.assert_close(model.state_dict(), plain.state_dict(), atol=2e-5, rtol=0)
+
+
+def test_the_output_matrices_of_a_deep_stack_share_a_step():
+    def moves(depth):
+        torch.manual_seed(0)
+        model = build(f"--arch lean_transformer_tiny {SMALL} --encoder-layers 8 --decoder-layers 1")
+        before = copy.deepcopy(model.state_dict())
+        mark_matrices(model)
+        for weight in model.parameters():
+            weight.grad = torch.randn_like(weight)
+        cfg = OmegaConf.structured(FusedMuonConfig(lr=[0.01], muon_depth=depth, tpu=False))
+        FusedMuon(cfg, model.parameters()).step()
+        return {name: weight - before[name] for name, weight in model.named_parameters()}
+
+    whole = moves(0)
+    outputs = [name for name in whole if re.fullmatch(r"encoder.*\.(out|fc2)\.weight", name)]
+    assert len(outputs) == 16
+    torch.testing.assert_close(
+        moves(2), whole | {name: whole[name] / 4 for name in outputs}, atol=1e-6, rtol=0
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,9 @@
     m = 0.95 m + 0.05 g,   u = 0.05 g + 0.95 m,   W = (1 - lr wd) W - lr s orthogonalize(u)
 
 s = 0.2 sqrt(the longer side) is Moonlight's scale, which gives an update about the size of Adam's, so that one
---lr serves both. Each rank orthogonalises a share of the matrices, and keeps all of the state.
+--lr serves both. Every layer adds its update to the residual stream, so with --muon-depth N, s is multiplied by
+N / L for the output matrices of a stack of L > N layers. Each rank orthogonalises a share of the matrices, and
+keeps all of the state.
 """
 
 import math
@@ -17,26 +19,35 @@ from fairseq.optim import FairseqOptimizer
 from fairseq.optim.adam import FairseqAdamConfig
 from torch import Tensor, nn
 
-from fairseq_ext.nn import Branch, DExTra
+from fairseq_ext.nn import Branch, DExTra, Stack
 from fairseq_ext.nn.ops.orthogonal import STEPS, orthogonalize
 from fairseq_ext.nn.sublayers.delight import GroupLinear
 from fairseq_ext.training.exchange import Exchange
 from fairseq_ext.training.optimizers.adam import PerParameterAdam, TorchAdam
 from fairseq_ext.utils.errors import UserError
-from fairseq_ext.utils.options import POSITIVE, RATE, check_rule
+from fairseq_ext.utils.options import NATURAL, POSITIVE, RATE, check_rule
 
 _BATCH_ELEMENTS = 1 << 24  # bounds the memory of one batched product
 _CPU_BATCH_ELEMENTS = 1 << 19  # keeps it in the cache
+_RULES = {"muon_momentum": RATE, "muon_steps": POSITIVE, "muon_lr_scale": POSITIVE, "muon_depth": NATURAL}
 
 
 class Matrices(NamedTuple):
     """Marks a parameter as this many matrices, one above the other."""
 
     number: int
+    depth: int = 1  # For a sublayer's output matrix, this is the number of layers in its stack.
 
 
 def mark_matrices(model: nn.Module) -> None:
     """Mark the projections in sublayers and DExTra units for Muon. Fused and grouped ones count apart."""
+    depths = {
+        branch.value_weights()[-1]: len(stack.layers)
+        for stack in model.modules()
+        if isinstance(stack, Stack)
+        for branch in stack.modules()
+        if isinstance(branch, Branch)
+    }
     for owner in model.modules():
         for module in owner.modules() if isinstance(owner, Branch | DExTra) else ():
             if isinstance(module, nn.Linear | GroupLinear):
@@ -46,7 +57,7 @@ def mark_matrices(model: nn.Module) -> None:
                     else len(getattr(module, "parts", ()))
                 )
                 # param_group is the one attribute that fairseq's float32 copies inherit.
-                vars(module.weight)["param_group"] = Matrices(count or 1)
+                vars(module.weight)["param_group"] = Matrices(count or 1, depths.get(module.weight, 1))
 
 
 def _stacked(parameter: Tensor, tensor: Tensor) -> Tensor:
@@ -64,6 +75,7 @@ class MuonAndAdam(TorchAdam):
     supports_flat_params = False
     bf16 = False  # whether a CPU iterates in bfloat16, as a GPU always does
     exchange: Exchange | None = None
+    depth = math.inf  # the most layers whose output matrices take a whole step
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -87,26 +99,25 @@ class MuonAndAdam(TorchAdam):
         if group["weight_decay"]:
             torch._foreach_mul_(weights, 1 - rate * group["weight_decay"])
         dtype = torch.bfloat16 if self.bf16 or not weights[0].is_cpu else weights[0].dtype
-        by_shape = defaultdict(list)
+        kinds = defaultdict(list)  # The weights of one kind have one shape and one step.
         for weight in weights:
-            by_shape[_stacked(weight, weight).shape[1:]].append(weight)
+            kinds[_stacked(weight, weight).shape[1:], weight.param_group.depth].append(weight)
 
         def apply(alike: list[Any], updates: list[Tensor]) -> None:
-            torch._foreach_add_(
-                alike, updates, alpha=-rate * 0.2 * math.sqrt(max(_stacked(alike[0], alike[0]).shape[1:]))
-            )
+            step = rate * 0.2 * math.sqrt(max(_stacked(alike[0], alike[0]).shape[1:]))
+            torch._foreach_add_(alike, updates, alpha=-step * min(self.depth / alike[0].param_group.depth, 1))
 
         if not (exchange := self.exchange):
-            for alike in by_shape.values():
+            for alike in kinds.values():
                 for batch, updates in self._updates(alike, group, dtype):
                     apply(batch, updates)
             return
         with exchange.gathering(weights, dtype) as views:
             gathered = dict(zip(weights, views, strict=True))
-            for alike in _share(by_shape.values(), exchange):
+            for alike in _share(kinds.values(), exchange):
                 for batch, updates in self._updates(alike, group, dtype):
                     torch._foreach_copy_([gathered[each] for each in batch], updates)
-        for alike in by_shape.values():
+        for alike in kinds.values():
             apply(alike, [gathered[each] for each in alike])
 
     def _updates(
@@ -145,6 +156,12 @@ class FusedMuonConfig(FairseqAdamConfig):
         default=STEPS, metadata={"help": "Newton-Schulz steps; fewer are faster and rougher"}
     )
     muon_lr_scale: float = field(default=1.0, metadata={"help": "factor on --lr for the hidden matrices"})
+    muon_depth: int = field(
+        default=0,
+        metadata={
+            "help": "in a stack of L layers, L above this N, output matrices take N/L of a step; 0 is off"
+        },
+    )
 
 
 class FusedMuon(PerParameterAdam):
@@ -153,7 +170,7 @@ class FusedMuon(PerParameterAdam):
     @classmethod
     def check_training(cls, cfg: Any, model: Any) -> None:
         super().check_training(cfg, model)
-        for name, rule in ("muon_momentum", RATE), ("muon_steps", POSITIVE), ("muon_lr_scale", POSITIVE):
+        for name, rule in _RULES.items():
             check_rule(name, rule, cfg.optimizer[name])
         if cfg.optimization.use_bmuf or cfg.distributed_training.zero_sharding == "os":
             raise UserError(
@@ -169,6 +186,7 @@ class FusedMuon(PerParameterAdam):
         FairseqOptimizer.__init__(self, cfg)
         self._optimizer = MuonAndAdam(params, fused=True, **super().optimizer_config)
         self._optimizer.param_groups[0].update(self.optimizer_config)
+        self._optimizer.depth = cfg.muon_depth or math.inf
 
     @property
     def optimizer_config(self) -> dict[str, Any]:
