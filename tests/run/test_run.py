@@ -18,6 +18,9 @@ from fairseq_ext.scoring import score
 from fairseq_ext.utils.errors import UserError
 from fairseq_ext.workflows import folder
 from fairseq_ext.workflows.commands import HISTORY, train
+from fairseq_ext.workflows.run import pipeline
+from fairseq_ext.workflows.run.plan import make_plan
+from fairseq_ext.workflows.run.request import Request
 from tests.conftest import ROOT
 from tests.helpers import fairseq
 from tests.training import helpers
@@ -82,6 +85,14 @@ def test_a_run_folder_of_the_released_code_resumes_with_its_losses(cli, tmp_path
     longer = cli(*command[:6], "--minutes", 500, "--dry-run", *command[6:])
     assert "goes on with fast_transformer_tiny, dropout 0 " in caplog.text
     assert "--dropout 0.0" in longer.out and longer.out.startswith("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=1 ")
+
+
+@pytest.mark.slow
+def test_a_run_that_only_tries_a_rate_translates_no_test_set(toy_data, tmp_path):
+    flags = [*RUN_FLAGS, "--max-update", "4"]
+    assert not pipeline.run(make_plan(Request(data=toy_data, out=tmp_path, tested=False, train_flags=flags)))
+    assert results(tmp_path)["validation"]["nll_loss"] > 0 and "bleu" not in results(tmp_path)
+    assert not list(tmp_path.glob("*.hyp.*"))
 
 
 @pytest.mark.slow

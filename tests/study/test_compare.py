@@ -50,7 +50,8 @@ def started(study, toy_data, monkeypatch):
             return UserError("out of memory")
         right = 30 if rate == "0.1" else int(seed) + (26 if out.parent.name == "good" else 2)
         lines = [line if index < right else "nein" for index, line in enumerate(references)]
-        (out / "test.hyp.de").write_text("".join(line + "\n" for line in lines), encoding="utf-8")
+        if request.tested:
+            (out / "test.hyp.de").write_text("".join(line + "\n" for line in lines), encoding="utf-8")
         losses = {4: 1 if rate == "0.1" else 6, 8: 5 if rate == "0.1" else 4}
         found = score(lines, [references], "de").to_json() | {
             "updates": 8,
@@ -135,6 +136,7 @@ def test_short_runs_choose_the_rate_of_the_long_one(compare, one_system, started
         "lr0.2-seed1-updates4": "4",
         "lr0.2-seed1": "8",
     }
+    assert [path.parent.name for path in tmp_path.glob("out/runs/only/*/test.hyp.*")] == ["lr0.2-seed1"]
 
 
 def test_a_run_that_learned_nothing_is_a_result(compare, one_system, started, toy_data, tmp_path):

@@ -64,8 +64,13 @@ def run(plan: Plan, more_results: Callable[[Path], dict[str, Any]] = lambda mode
         with folder.drafts() as draft:
             results, model = draft(request.results), draft(request.model)  # The first draft moves last.
             about_model = write_model(plan, model)
-            scores, text = (
-                score_translation(plan, model, draft) if plan.languages else score_language_model(plan, model)
-            )
+            scores: dict[str, Any] = {}
+            text = ""
+            if request.tested:
+                scores, text = (
+                    score_translation(plan, model, draft)
+                    if plan.languages
+                    else score_language_model(plan, model)
+                )
             write_json(results, {**scores, **about_model, **more_results(model), "commands": plan.commands()})
     return text

@@ -129,6 +129,7 @@ class Trial:
             tokens_per_update=self.study.tokens_per_update,
             protocols=self.study.protocols,
             dry_run=self.study.dry_run,
+            tested=not self.short,
             train_flags=flags,
             **self.study.search,
         )
