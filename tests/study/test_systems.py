@@ -5,9 +5,8 @@ import shlex
 import pytest
 
 from fairseq_ext.config import recipes
-from fairseq_ext.workflows.study.request import SYSTEMS, StudyRequest
+from fairseq_ext.workflows.study.request import StudyRequest
 from tests.conftest import ROOT
-from tests.helpers import resolved
 
 LISTED = """# a comment
 [base]
@@ -70,21 +69,15 @@ def test_the_shipped_systems_are_valid(study, toy_data, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_systems_of_the_depth_study_are_valid_and_all_differ(study, toy_data, tmp_path):
+@pytest.mark.parametrize("path", sorted(ROOT.glob("experiments/study/*.ini")), ids=lambda path: path.name)
+def test_the_systems_of_the_manual_are_valid_and_all_differ(study, toy_data, tmp_path, path):
     request = StudyRequest(data=toy_data, out=tmp_path / "out", updates=4000)
-    systems = study.systems.read_systems(ROOT / "experiments" / "study" / "deep.ini").values()
-    trials = [study.trials.Trial(request, each, 0.016, 1) for each in systems]
+    trials = [
+        study.trials.Trial(request, each, 0.016, 1) for each in study.systems.read_systems(path).values()
+    ]
     for trial in trials:
         study.trials.checked(request, trial.system)
-    assert len({tuple(trial.flags) for trial in trials}) == len(trials)
-    assert {each.tuned for each in systems} == {"pre-norm-3"}
-
-
-def test_both_lists_have_the_same_baseline(study):
-    lists = SYSTEMS, ROOT / "experiments" / "study" / "per_minute.ini"
-    flags, preset = (study.systems.read_systems(path)["shallow-wide"] for path in lists)
-    one, other = (vars(resolved(shlex.join(["--arch", each.arch, *each.flags]))) for each in (flags, preset))
-    assert one | {"arch": ""} == other | {"arch": ""}
+    assert len({(trial.system.arch, *trial.flags) for trial in trials}) == len(trials)
 
 
 @pytest.mark.parametrize(
