@@ -1,61 +1,49 @@
 """Which target words translate which source words, by IBM model 1 on a folder's training pairs."""
 
-from collections.abc import Iterator
-from itertools import chain, islice
-from typing import Any
+from itertools import islice
 
 import numpy as np
 from scipy import sparse
 from tqdm import tqdm
 
 from fairseq_ext.corpus.folder import DataFolder
+from fairseq_ext.text.subwords.codec import Codec
 from fairseq_ext.text.subwords.dictionary import FIRST_ID
 
 MOST_PAIRS = 1_000_000  # From a larger corpus, evenly spaced pairs are read.
 ROUNDS = 3
-_LINKS_AT_ONCE = 4_000_000
-Pair = tuple[list[int], list[int]]
 
 
-def _batches(data: DataFolder, split: str) -> Iterator[list[Pair]]:
-    pairs = zip(data.dataset(split, data.source_lang), data.dataset(split, data.target_lang), strict=True)
-    batch, links = [], 0
-    for source, target in islice(pairs, 0, None, -(-data.pairs(split) // MOST_PAIRS)):
-        batch.append((source, target))
-        if (links := links + len(source) * len(target)) > _LINKS_AT_ONCE:
-            yield batch
-            batch, links = [], 0
-    yield from [batch] * bool(batch)
-
-
-def _links(batch: list[Pair]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Link each target token to each token of its source. Return the links' source words, target words and tokens."""
-    sources, targets = (np.fromiter(chain.from_iterable(side), np.int32) for side in zip(*batch, strict=True))
-    source_sizes, target_sizes = np.array([(len(source), len(target)) for source, target in batch]).T
-    choices = source_sizes.repeat(target_sizes)  # for each target token
-    first_source = (source_sizes.cumsum() - source_sizes).repeat(target_sizes)
-    places = np.arange(choices.sum()) + (first_source - choices.cumsum() + choices).repeat(choices)
-    return sources[places], targets.repeat(choices), np.arange(len(targets)).repeat(choices)
+def _bags(data: DataFolder, split: str, language: str, codec: Codec) -> sparse.csr_array:
+    """Return how often each sentence has each word, [sentences, vocabulary]."""
+    step = -(-data.pairs(split) // MOST_PAIRS)
+    rows = [np.array(ids, np.int32) for ids in islice(data.dataset(split, language), 0, None, step)]
+    words, ends = np.concatenate(rows), np.cumsum([0, *map(len, rows)], dtype=np.int32)
+    shape = len(rows), FIRST_ID + len(codec.symbols)
+    return sparse.csr_array((np.ones(len(words), np.float32), words, ends), shape)
 
 
 def expected_links(data: DataFolder, split: str) -> sparse.csr_array:
     """Return the expected counts of links, [source vocabulary, target vocabulary].
 
-    The end symbol serves as the empty word.
+    The end symbol serves as the empty word. Within a round, each target word's column is independent of the others.
     """
-    shape = tuple(FIRST_ID + len(codec.symbols) for codec in (data.source_codec, data.target_codec))
-    counts: Any = None
-    for _ in tqdm(range(ROUNDS), desc="aligning", unit="round", disable=None, leave=False):
-        before, counts = counts, sparse.csr_array(shape, dtype=np.float32)
-        totals = None if before is None else before.sum(1)
-        for batch in _batches(data, split):
-            sources, targets, tokens = _links(batch)
-            odds = (
-                np.ones(len(tokens)) if totals is None else before[sources, targets] / totals[sources] + 1e-12
-            )
-            shares = (odds / np.bincount(tokens, odds)[tokens]).astype(np.float32)
-            counts += sparse.csr_array((shares, (sources, targets)), shape=shape)
-    return counts
+    sources = _bags(data, split, data.source_lang, data.source_codec)
+    targets = _bags(data, split, data.target_lang, data.target_codec).tocsc()
+    sources.sum_duplicates()
+    targets.sum_duplicates()
+    counts = (sources.T @ targets).tocsc()  # This has an entry for every two words that meet in a pair.
+    odds = np.zeros(sources.shape[1], np.float32)
+    for done in tqdm(range(ROUNDS), desc="aligning", unit="round", disable=None, leave=False):
+        counts.data = (
+            counts.data / counts.sum(1)[counts.indices] + 1e-12 if done else np.ones_like(counts.data)
+        )
+        for word in np.flatnonzero(np.diff(targets.indptr)):
+            uses, column = (slice(*each.indptr[word : word + 2]) for each in (targets, counts))
+            sentences, partners = sources[targets.indices[uses]], counts.indices[column]
+            odds[partners] = counts.data[column]
+            counts.data[column] *= (targets.data[uses] / (sentences @ odds) @ sentences)[partners]
+    return counts.tocsr()
 
 
 def likely_words(data: DataFolder, split: str, best: int, frequent: int) -> tuple[np.ndarray, np.ndarray]:

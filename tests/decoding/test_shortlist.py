@@ -21,8 +21,7 @@ def listed(toy_data, toy_model, tmp_path_factory):
     return path
 
 
-def test_the_counts_are_those_of_ibm_model_1(toy_data, monkeypatch):
-    monkeypatch.setattr(lexicon, "_LINKS_AT_ONCE", 500)
+def test_the_counts_are_those_of_ibm_model_1(toy_data):
     data, odds = DataFolder(toy_data), defaultdict(lambda: 1.0)
     for _ in range(lexicon.ROUNDS):
         counts, totals = Counter(), Counter()
