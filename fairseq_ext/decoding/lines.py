@@ -136,7 +136,7 @@ class LineTranslator:
             raise UserError(
                 f"there are {len(sides[0]):,} sources and {len(sides[1]):,} targets; give as many of each"
             )
-        shown: list[pairs.Pair | None] = list(zip(*sides, strict=True))
+        shown = [pair if pair[0].strip() else None for pair in zip(*sides, strict=True)]
         if not self.source.subwords:
             for split_text, side in zip(self._split_text, sides, strict=True):
                 split_text.refuse_raw(side, first_number)

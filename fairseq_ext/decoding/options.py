@@ -11,7 +11,16 @@ import regex
 from fairseq_ext.text.glossary import Glossary
 from fairseq_ext.utils.defaults import WIDEST, Decoding
 from fairseq_ext.utils.errors import UserError
-from fairseq_ext.utils.options import NATURAL, POSITIVE, Rule, between, check_options, dashed, option
+from fairseq_ext.utils.options import (
+    NATURAL,
+    POSITIVE,
+    Rule,
+    between,
+    check_options,
+    dashed,
+    option,
+    options_of,
+)
 
 _NGRAM: Rule = (lambda value: value == 0 or value > 1, "0, or at least 2")
 _SHARE: Rule = (lambda value: 0 < value <= 1, "above 0 and at most 1")
@@ -61,6 +70,11 @@ class Options:
     @classmethod
     def over(cls, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> "Options":
         """Return the given options, with a model's `defaults` for those that they leave open."""
+        given = {_ALIASES.get(name, name): value for name, value in given.items()}
+        if unknown := given.keys() - cls.__dataclass_fields__:
+            raise UserError(
+                f"{min(unknown)}= is no option of a search; the precision and languages go to load"
+            )
         asked, kept = cls(**given), dict(defaults)
         if (beam := kept.pop("beam", None)) and not (asked.samples or asked.beam):
             given = {**given, "beam": max(beam, asked.nbest)}
@@ -112,3 +126,6 @@ class Options:
             raise UserError(f"--nbest {self.nbest} is above --beam {self.beam}; raise or drop --beam")
         if self.seed != Options.seed and not self.samples:
             raise UserError("--seed changes only sampling; add --sampling, or drop it")
+
+
+_ALIASES = {alias: name for name, each in options_of(Options).items() for alias in each.aliases}

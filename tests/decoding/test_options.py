@@ -82,9 +82,16 @@ def test_a_stock_model_gives_alignments(toy_model, stock):
 def test_pairs_that_cannot_be_scored(cli, toy_data, toy_model, translator, warned):
     files = "--source", toy_data / "raw/test.en", "--target", toy_data.parent / "text/train.de"
     assert cli("score-pairs", toy_model, *files).refused("number of lines")
-    blank, long = translator.score_pairs(["", "dog " * 2000], ["", "Hund"])
-    assert math.isfinite(blank) and long == -math.inf and warned("line 2")
+    for protect in True, False:
+        scores = translator.score_pairs(["", "dog " * 2000, " "], ["", "Hund", "Hund"], protect=protect)
+        assert scores == [-math.inf] * 3 and warned("line 2 is too long")
     assert translator.score_pairs([], []) == []
+
+
+def test_a_keyword_is_any_name_of_a_search_flag(translator):
+    assert translator.options(top_k=3, top_p=0.5) == translator.options(sampling_topk=3, sampling_topp=0.5)
+    with pytest.raises(UserError, match="int8= is no option"):
+        translator.translate(LINES, int8=True)
 
 
 def test_every_line_has_as_many_translations(cli, toy_model, translator, tmp_path):

@@ -108,7 +108,7 @@ class Protector:
             for text, codec in zip((source.strip(), target.strip()), codecs, strict=True)
         ]
         texts = [side.text for side in sides]
-        if source.strip() and not self._needs_model(texts[0]):
+        if not self._needs_model(texts[0]):
             return None
         if _protected(sides[0]) != _protected(sides[1]):
             return source, target
