@@ -1,7 +1,7 @@
 """The arguments of the commands that open a model and decode with it."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -34,10 +34,9 @@ def add_model_arguments(parser: argparse.ArgumentParser, about: str = _MODELS) -
     parser.set_defaults(precision=Decoding.precision)
 
 
-def add_decoding_arguments(parser: argparse.ArgumentParser) -> None:
-    add_options(
-        parser, Options, *(name for name in options_of(Options) if name not in ("nbest", "max_tokens"))
-    )
+def add_decoding_arguments(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
+    skipped = {"nbest", "max_tokens", *without}
+    add_options(parser, Options, *(name for name in options_of(Options) if name not in skipped))
     add_protection_arguments(parser.add_argument)
 
 

@@ -35,15 +35,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-characters", type=positive_int, default=10_000, metavar="N", help=about)
     about = "the most requests that wait for a model (default: %(default)s)"
     add("--max-queue", type=positive_int, default=256, metavar="N", help=about)
-    add_decoding_arguments(parser)
+    # A sample would depend on the other requests in its batch.
+    add_decoding_arguments(parser, without=("sampling", "sampling_topk", "sampling_topp", "seed"))
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_ext.decoding.options import Options
     from fairseq_ext.serving.server import listen, serve
 
-    if Options(**(search := searching(args))).samples:
-        raise UserError("a sample would depend on the other requests in its batch; drop the sampling flags")
+    search = searching(args)
     if args.api_key == "" or not args.host:
         raise UserError(f"--host, --api-key or ${KEY_VARIABLE} is empty; give it a value, or leave it out")
     with listen(args.host, args.port) as listener:

@@ -30,12 +30,12 @@ logger = logging.getLogger(__name__)
 
 
 def numbered(numbers: Sequence[int]) -> str:
-    return shortened(numbers, 20)
+    return f"{'lines' if numbers[1:] else 'line'} {shortened(numbers, 20)}"
 
 
 def warn_of_capped(numbers: Sequence[int], text: str = "") -> None:
     if numbers:
-        message = "warning: the translation of %sline %s was cut at the length limit; see --max-len-a and --max-len-b"
+        message = "warning: the length limit cut the translation of %s%s; see --max-len-a and --max-len-b"
         logger.warning(message, text and f"{text} ", numbered(numbers))
 
 
@@ -147,7 +147,7 @@ class LineTranslator:
         scores = [next(found) if pair else -math.inf for pair in shown]
         numbers = [index for index, pair in enumerate(shown) if pair and scores[index] == -math.inf]
         if too_long := [first_number + index for index in numbers]:
-            logger.warning("warning: line %s is too long for the model, and scores -inf", numbered(too_long))
+            logger.warning("warning: too long for the model, and so scored -inf: %s", numbered(too_long))
         return scores
 
     def hypotheses(

@@ -84,7 +84,7 @@ def test_pairs_that_cannot_be_scored(cli, toy_data, toy_model, translator, warne
     assert cli("score-pairs", toy_model, *files).refused("number of lines")
     for protect in True, False:
         scores = translator.score_pairs(["", "dog " * 2000, " "], ["", "Hund", "Hund"], protect=protect)
-        assert scores == [-math.inf] * 3 and warned("line 2 is too long")
+        assert scores == [-math.inf] * 3 and warned("too long", "line 2")
     assert translator.score_pairs([], []) == []
 
 

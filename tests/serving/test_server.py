@@ -210,6 +210,10 @@ def test_an_origin_needs_its_scheme(cli):
     assert cli("serve", "model.pt", "--allow-origin", "site.example").refused("--allow-origin", "https://")
 
 
+def test_the_server_does_not_sample(cli):
+    assert cli("serve", "model.pt", "--sampling").refused("--sampling")
+
+
 @pytest.mark.slow
 def test_the_command_needs_no_torch_for_onnx_and_finishes_accepted_work_on_sigterm(cli, toy_data):
     lines = (toy_data / "raw/test.en").read_text().splitlines()
