@@ -41,6 +41,32 @@ def test_a_span_is_hidden_whole(scripted, span):
     assert translator.translate([f"We see {span}."]) == [f"{span} sehen wir."]
 
 
+@pytest.mark.parametrize(
+    ("span", "written", "expected"),
+    [
+        ("https://example.org/a", "Toms Text", "https://example.org/a s Text"),
+        ("https://example.org/a", "Der Tom-Text", "Der https://example.org/a -Text"),
+        ("https://example.org/a", "Da ist Tom.", "Da ist https://example.org/a."),
+        ("ann@example.org", "Post-Tom", "Post- ann@example.org"),
+        ("$name", "Toms Text", "$name s Text"),
+        ("$count", "Der 25te Text", "Der $count te Text"),
+        ("%d", "Der 25te Text", "Der %dte Text"),
+        ("config.yaml", "Die Tom-Datei", "Die config.yaml-Datei"),
+    ],
+)
+def test_a_span_does_not_run_into_an_affix_of_its_stand_in(scripted, span, written, expected):
+    translator = scripted({"The text of Tom": written, "The text of 25": written})
+    assert translator.translate([f"The text of {span}"]) == [expected]
+
+
+@pytest.mark.parametrize("stop", [". ", "! ", "。", "。 "])
+@pytest.mark.parametrize("rest", ["https://example.org/a", "https://example.org/a #topic @ann 😀", "{a}{b}"])
+def test_spans_after_the_last_sentence_need_no_stand_in(scripted, stop, rest):
+    translator = scripted({f"Read it{stop.strip()}": "Lies es."})
+    assert translator.translate([f"Read it{stop}{rest}"]) == [f"Lies es. {rest}"]
+    assert len(translator.seen) == 1
+
+
 def test_prose_has_no_spans():
     assert [span.text for line in PROSE for span in built_in(line, "en")] == []
     assert not list(built_in("Fiyatlar %50 arttı.", "tr"))

@@ -71,6 +71,7 @@ _COUNT = re.compile(  # a placeholder whose type or name says that it is a numbe
 )
 _BEFORE_PLURAL = re.compile(r"(?<=\w )(?:%\d+|\{\d+\}) [a-z]{3,}s\b")  # as in "has %2 books"
 _PERCENTAGE = re.compile(r"%\d+")  # in Turkish and Basque
+_NEAR = 4  # characters beside a span
 
 
 def built_in(line: str, language: str) -> Iterator[Span]:
@@ -80,6 +81,17 @@ def built_in(line: str, language: str) -> Iterator[Span]:
         if not (language in ("tr", "eu") and _PERCENTAGE.fullmatch(text)):
             is_count = _BEFORE_PLURAL.match(line, start) or (text[0] in "{%$:" and _COUNT.fullmatch(text))
             yield Span(start, end, text, "mark" if match["mark"] else "number" if is_count else "word")
+
+
+def set_apart(text: str, before: str, after: str) -> str:
+    """Add a space where a span would run into what stands beside it, as a URL would into a genitive's s."""
+
+    def grows(line: str) -> bool:
+        return any(text in match[0] != text for match in _PATTERN.finditer(line))
+
+    if not _PATTERN.fullmatch(text):
+        return text
+    return " " * grows(before[-_NEAR:] + text) + text + " " * grows(text + after[:_NEAR])
 
 
 def merged(line: str, spans: Iterable[Span]) -> list[Span]:

@@ -9,6 +9,7 @@ from fairseq_ext.text.capitals import to_capitals
 from fairseq_ext.text.protected.comparison import MOST_EXAMINED, Comparison, compare, is_miscopy
 from fairseq_ext.text.protected.figures import Figure, may_hold_figures
 from fairseq_ext.text.protected.numerals import Numerals, numerals_of
+from fairseq_ext.text.protected.patterns import set_apart
 from fairseq_ext.text.protected.placing import Attention, Placer
 from fairseq_ext.text.protected.sentence import Sentence
 from fairseq_ext.text.protected.stand_ins import NUMBERS, copies_of, is_respelt, range_shown, with_stand_ins
@@ -119,7 +120,8 @@ class Review:
             text = self._written(span) if isinstance(span, Figure) else span.text
             text = text if span in slots else source.cased(text)
             if found := self.copies.get(span):
-                edits.append(Span(*found[0], text))
+                start, end = found[0]
+                edits.append(Span(start, end, set_apart(text, self._rest[:start], self._rest[end:])))
                 edits += [
                     Span(start - (self.translation[start - 1] == " "), end, "") for start, end in found[1:]
                 ]

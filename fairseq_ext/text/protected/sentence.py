@@ -15,6 +15,7 @@ _UNSPACED = re.compile(f"[{UNSPACED}]")
 _OPENING = re.compile(r"<(?!/|!|%|br\b)(?!.*</).*(?<!/)>|!?\[")  # a tag, or the bracket of a link
 _EMPHASIS = ("*", "_", "~")
 _PAIRED_TAG = re.compile(r"<(?!br\b|!|%)[^<>]*(?<!/)>")
+_STOPS = (". ", "! ", "? ", "। ", "؟ ", "。", "！", "？", "。 ", "！ ", "？ ")
 _ENCLOSING = ('"“”„', "«»", "()", "（）", "[]", "「」")
 _LONGEST_PHRASE, _MOST_PHRASES = 100, 20  # characters, and phrases in a sentence, that are looked for
 
@@ -50,12 +51,22 @@ class Sentence:
         )
 
 
+def _afterthoughts(line: str, found: Sequence[Span]) -> int:
+    """Return where the spans begin that trail the last sentence, as in "Read this. URL #topic"."""
+    start = len(line)
+    for span in reversed(found):
+        if line[span.end : start].strip():
+            break
+        start = span.start
+    return start if line.endswith(_STOPS, 0, start) else len(line)
+
+
 def take_apart(line: str, found: Sequence[Span]) -> Sentence:
     """Take these spans and marks out of a line. Adjacent marks become one, unless the second opens a phrase."""
     parts: list[str] = []
     spans: list[Span] = []
     runs: list[list[Mark]] = []
-    size = end = 0
+    size, end, trailing = 0, 0, _afterthoughts(line, found)
 
     def append(text: str) -> None:
         """Add text, with a space where marks alone kept two words apart."""
@@ -76,13 +87,16 @@ def take_apart(line: str, found: Sequence[Span]) -> Sentence:
 
     for span in found:
         between, end = line[end : span.start], span.end
-        afterthought = end == len(line) and between.endswith((". ", "! ", "? "))  # as in "Read this. URL"
-        if span.kind != "mark" and not afterthought:
+        if span.kind != "mark" and span.start < trailing:
             append(between + SLOT)
             spans.append(replace(span, start=size - 1, end=size))
             continue
         append(between.rstrip())
         before, after = (" " * side.isspace() for side in (between[-1:], line[end : end + 1]))
+        if (
+            span.kind != "mark" and span.start == trailing
+        ):  # Japanese has no space here, but English needs one.
+            before = " "
         starts_emphasis = span.text[0] in _EMPHASIS and not line[span.start - 1 : span.start].strip(" ([\"'")
         opens = span.kind == "mark" and (starts_emphasis or bool(_OPENING.fullmatch(span.text)))
         if not (runs and runs[-1][0].offset == size and (runs[-1][-1].opens or not opens)):
