@@ -12,7 +12,7 @@ import threading
 import zlib
 from argparse import ArgumentParser
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -75,7 +75,7 @@ class Trial:
     system: System
     rate: float | None  # None leaves it to the flags or the preset.
     seed: int
-    short: bool = False  # whether it only tries its rate, for --tuning-updates
+    short: bool = field(default=False, kw_only=True)  # whether it only tries its rate, for --tuning-updates
 
     @property
     def updates(self) -> int:
@@ -215,7 +215,7 @@ def train_all(study: StudyRequest, systems: dict[str, System]) -> dict[str, Entr
     seeds, stopping = list(dict.fromkeys(study.seeds)), threading.Event()
 
     def train(system: System, rate: float | None, seed: int, short: bool = False) -> Trial:
-        trial = Trial(study, system, rate, seed, short)
+        trial = Trial(study, system, rate, seed, short=short)
         try:
             return trial if stopping.is_set() else trial.train()
         except BaseException:
