@@ -26,7 +26,7 @@ def test_it_stops_in_time_and_carries_on(toy_data, tmp_path):
     done = piece(toy_data, tmp_path, "benchmark", "recipe", "study")
     assert done.returncode == 0, done.stderr
     assert "ours DLCL" in (tmp_path / "train-small.txt").read_text()
-    assert "thin-3" in (tmp_path / "study.txt").read_text()
+    assert "3-2, width 128" in (tmp_path / "study.txt").read_text()
     assert json.loads((tmp_path / "recipe/results.json").read_text())["updates"] == 3
     again = piece(toy_data, tmp_path, "benchmark", "recipe", "study")
     assert (again.returncode, again.stdout) == (0, "")

@@ -93,7 +93,7 @@ def test_cut_lines_are_named(model, warned):
     translator.translate(SENTENCES)
     assert not warned("--max-len-b")
     translator.translate(["", SENTENCES[2], "", SENTENCES[0]], max_len_a=0, max_len_b=2)
-    assert warned("line 2, 4", "--max-len-b")
+    assert warned("lines 2, 4", "--max-len-b")
 
 
 @pytest.mark.parametrize("task", ["translation", "deep_translation"])
