@@ -4,22 +4,21 @@ The beam is shared among banks of hypotheses that have matched equally many toke
 is served first, so some hypothesis holds all terms by the time that their tokens could have been written.
 """
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice, zip_longest
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fairseq_ext.decoding.search import Decoder, Hypothesis, SearchConfig, length_factor
-from fairseq_ext.decoding.search.hypotheses import Beams, ranked
+from fairseq_ext.decoding.search.hypotheses import Beams, ranked, survivors
 from fairseq_ext.utils.defaults import UNK
 
 Term = tuple[int, ...]
 Boundary = Callable[[int, int], bool]  # whether a word ends between two tokens
 LEAST_BEAM = 10  # The banks need room.
 _LAST_RESORT = -1e4  # the log-probability of a term's token that a rule has banned
+_REFUSED = -1  # the state after a token that would lengthen a term's last word
 
 
 class Progress(NamedTuple):
@@ -52,36 +51,54 @@ class Progress(NamedTuple):
         return sum(map(len, self.unmet)) - len(self.begun)
 
 
-class Candidate(NamedTuple):
-    total: float
-    parent: int
-    token: int
-    progress: Progress
-    bank: int  # the tokens that are left to match
+class _Automaton:
+    """Numbers each `Progress` as a state, so that a step works on arrays and no transition is worked out twice."""
+
+    def __init__(self, boundary: Boundary, most_terms: int, eos: int) -> None:
+        self.boundary, self.padding = boundary, [eos] * (most_terms + 1)
+        self.progress: list[Progress] = []
+        self.facts: list[list[int]] = []  # of each state: tokens left, whether in a term, and wanted tokens
+        self.state, self.after = functools.cache(self._state), functools.cache(self._after)
+
+    def _state(self, progress: Progress) -> int:
+        wanted = sorted(progress.wanted())
+        in_term = bool(progress.begun or progress.just_met)
+        self.progress.append(progress)
+        self.facts.append([progress.left(), in_term, *wanted, *self.padding[len(wanted) :]])
+        return len(self.progress) - 1
+
+    def _after(self, state: int, previous: int, token: int) -> int:
+        progress = self.progress[state].after(previous, token, self.boundary)
+        return self.state(progress) if progress else _REFUSED
+
+    def describe(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the tokens left to match [...], who is in a term [...], and the wanted tokens, then eos [..., n]."""
+        distinct, places = np.unique(states, return_inverse=True)
+        facts = np.array([self.facts[state] for state in distinct.tolist()])[places.reshape(states.shape)]
+        return facts[..., 0], facts[..., 1] > 0, facts[..., 2:]
+
+    def follow(
+        self, states: np.ndarray, last: np.ndarray, tokens: np.ndarray, moves: np.ndarray
+    ) -> np.ndarray:
+        """Return the states after `tokens` [B, W, count], of which only those marked in `moves` can change one."""
+        following, (rows, parents, _) = states[..., None].repeat(tokens.shape[2], 2), moves.nonzero()
+        steps = states[rows, parents].tolist(), last[rows, parents].tolist(), tokens[moves].tolist()
+        following[moves] = list(map(self.after, *steps))
+        return following
 
 
-def _continuations(
-    states: Sequence[Progress], last: np.ndarray, totals: np.ndarray, tokens: np.ndarray, boundary: Boundary
-) -> Iterator[Candidate]:
-    """Yield the allowed continuations of one sentence's W hypotheses by `tokens` [W, count]."""
-    for parent, state in enumerate(states):
-        wanted, left, in_term = state.wanted(), state.left(), state.begun or state.just_met
-        for token, total in dict(zip(tokens[parent].tolist(), totals[parent].tolist(), strict=True)).items():
-            if not math.isfinite(total):
-                continue
-            if not (in_term or token in wanted):  # Most tokens have nothing to do with a term.
-                yield Candidate(total, parent, token, state, left)
-            elif progress := state.after(int(last[parent]), token, boundary):
-                yield Candidate(total, parent, token, progress, progress.left())
+def _allocate(totals: np.ndarray, banks: np.ndarray, beam: int) -> np.ndarray:
+    """Return the places [B, beam] of the best of each bank in turn, among candidates [B, N].
 
-
-def _allocate(candidates: Sequence[Candidate], beam: int) -> list[Candidate]:
-    """Fill the beam with the best of each bank in turn. The candidates are sorted, best first."""
-    banks = defaultdict(list)
-    for candidate in candidates:
-        banks[candidate.bank].append(candidate)
-    turns = chain.from_iterable(zip_longest(*(banks[left] for left in sorted(banks))))
-    return list(islice(filter(None, turns), beam))
+    The last candidate must be unused, as it fills a beam that is wider than N.
+    """
+    order, places = np.lexsort((-totals, banks)), np.arange(totals.shape[1])
+    opens = np.diff(np.take_along_axis(banks, order, 1), prepend=-1) > 0
+    turns = places - np.maximum.accumulate(places * opens, 1)
+    turns[np.isinf(np.take_along_axis(totals, order, 1))] = len(places)
+    chosen = np.full((len(totals), beam), places[-1])
+    chosen[:, : len(places)] = np.take_along_axis(order, turns.argsort(kind="stable")[:, :beam], 1)
+    return chosen
 
 
 def search_with_terms(
@@ -91,40 +108,37 @@ def search_with_terms(
 
     No term may be a prefix of another, and the length limits must leave room for them.
     """
-    beams, eos, unused = (
-        Beams(decoder, len(terms), config),
-        config.eos,
-        Candidate(-math.inf, 0, UNK, Progress(()), 0),
-    )
-    states = [[Progress(tuple(required))] for required in terms]  # by sentence and hypothesis
+    beams, eos = Beams(decoder, len(terms), config), config.eos
+    automaton = _Automaton(boundary, max(map(len, terms)), eos)
+    states = np.array([[automaton.state(Progress(tuple(required)))] for required in terms])  # [B, W]
+    to_beat = np.full(len(terms), -np.inf)  # by sentence: the score of its nbest-th finished hypothesis
     for length in beams.steps():
-        wanted = np.full((*beams.paths.shape[:2], max(map(len, terms)) + 1), eos)
-        for row, sentence in enumerate(beams.sentences):
-            for parent, state in enumerate(states[sentence]):
-                wanted[row, parent, : len(state.wanted())] = sorted(state.wanted())
-        forced = decoder.at(wanted)
-        forced = np.where(wanted == eos, forced, np.maximum(forced, _LAST_RESORT))
-        values, tokens = decoder.top(config.beam + 1)
-        totals = beams.sums[..., -1:] + np.concatenate([values, forced], 2)
-        tokens = np.concatenate([tokens, wanted], 2)
-
-        table = []  # [B, W, 3]: the total, parent and token of each candidate that goes on
-        for row, sentence in enumerate(beams.sentences):
-            last = beams.paths[row, :, -1]
-            found = sorted(
-                _continuations(states[sentence], last, totals[row], tokens[row], boundary), reverse=True
-            )
-            for each in found:
-                if each.token == eos and not each.progress.unmet:
-                    beams.finish(row, each.parent, each.total)
+        left, in_term, wanted = automaton.describe(states)
+        forced, (values, best) = decoder.at(wanted), decoder.top(config.beam + 1)
+        ended = np.where(left == 0, beams.sums[..., -1] + forced[..., -1], -np.inf)
+        factor = length_factor(length + 1, config.length_penalty)
+        for row, parent in np.argwhere(ended / factor > to_beat[beams.sentences, None]).tolist():
+            beams.finish(row, parent, ended[row, parent])
             done = beams.finished_in(row)
             done[:] = sorted(done, key=lambda hypothesis: -hypothesis.score)[:nbest]
-            going = [each for each in found if each.token != eos and length < beams.limits[row]]
-            hope = going[0].total / length_factor(length + 1, config.length_penalty) if going else -math.inf
-            chosen = [] if len(done) == nbest and done[-1].score >= hope else _allocate(going, config.beam)
-            states[sentence] = [each.progress for each in chosen]
-            table.append([each[:3] for each in chosen + [unused] * (config.beam - len(chosen))])
-        totals, parents, tokens = np.array(table).transpose(2, 0, 1)
-        alive = np.isfinite(totals[:, 0])
-        beams.extend(totals.astype(np.float32), parents.astype(np.int64), tokens.astype(np.int64), alive)
+            to_beat[beams.sentences[row]] = done[-1].score if len(done) == nbest else -np.inf
+
+        # The candidates [B, W, count] are the best tokens that are not wanted, and then the wanted ones.
+        values = np.where((best[..., None] == wanted[:, :, None]).any(3), -np.inf, values)
+        forced = np.where(wanted == eos, -np.inf, np.maximum(forced, _LAST_RESORT))
+        totals = beams.sums[..., -1:] + np.concatenate([values, forced], 2)
+        tokens = np.concatenate([best, wanted], 2)
+        count, going = tokens.shape[2], np.isfinite(totals) & (length < beams.limits[:, None, None])
+        moves = going & (in_term[..., None] | (np.arange(count) >= best.shape[2]))
+        following = automaton.follow(states, beams.paths[..., -1], tokens, moves)
+        going &= following != _REFUSED
+        totals, tokens, following = (  # each [B, W * count]
+            np.where(going, each, unused).reshape(len(states), -1)
+            for each, unused in ((totals, -np.inf), (tokens, UNK), (following, 0))
+        )
+
+        chosen = _allocate(totals, automaton.describe(following)[0], config.beam)
+        alive = totals.max(1) / factor > to_beat[beams.sentences]
+        states = following[beams.rows, chosen][survivors(alive)]
+        beams.extend(totals[beams.rows, chosen], chosen // count, tokens[beams.rows, chosen], alive)
     return ranked(beams.finished)
