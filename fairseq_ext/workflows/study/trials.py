@@ -220,7 +220,7 @@ def train_all(study: StudyRequest, systems: dict[str, System]) -> dict[str, Entr
             return trial if stopping.is_set() else trial.train()
         except BaseException:
             stopping.set()
-            logger.info("%s failed; the runs under way will finish, and no more will start", trial.folder)
+            logger.info("%s did not finish, so no more runs will start", trial.folder)
             raise
 
     def at_best_rate(system: System, seed: int) -> Trial:
