@@ -18,7 +18,7 @@ def always(monkeypatch):
     if not products.onednn_is_faster():
         monkeypatch.setattr(products, "onednn_is_faster", lambda: True)
         for module in "products", "orthogonal":
-            monkeypatch.setattr(f"fairseq_ext.nn.{module}.through_onednn", contextlib.nullcontext)
+            monkeypatch.setattr(f"fairseq_ext.nn.ops.{module}.through_onednn", contextlib.nullcontext)
     monkeypatch.setattr(products, "LEAST_WORK", 1)
     torch.manual_seed(0)
 

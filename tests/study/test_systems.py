@@ -72,9 +72,8 @@ def test_the_shipped_systems_are_valid(study, toy_data, tmp_path):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("experiments/study/*.ini")), ids=lambda path: path.name)
 def test_the_systems_of_the_manual_are_valid_and_all_differ(study, toy_data, tmp_path, path):
     request = StudyRequest(data=toy_data, out=tmp_path / "out", updates=4000)
-    trials = [
-        study.trials.Trial(request, each, 0.016, 1) for each in study.systems.read_systems(path).values()
-    ]
+    systems = study.systems.read_systems(path).values()
+    trials = [study.trials.Trial(request, each, max(each.rates, default=None), 1) for each in systems]
     for trial in trials:
         study.trials.checked(request, trial.system)
     assert len({(trial.system.arch, *trial.flags) for trial in trials}) == len(trials)
