@@ -12,9 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fairseq_ext.nn.ops.softmax import LANES
 from fairseq_ext.utils.defaults import PAD
 
-_LANES = 32  # A row's length is a multiple of this, as torch's softmax is slow on a partly filled register.
+# A row's length is a multiple of this, as torch's softmax is slow on a partly filled register.
+# AVX-512 holds 32 values in bfloat16. With AVX2, shorter rows are faster, since attention is quadratic.
+_LANES = 8 if LANES == 8 else 32
 _LEAST_STEP = 16
 
 

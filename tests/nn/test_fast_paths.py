@@ -132,7 +132,7 @@ def test_sentence_dropout_shares_its_mask_over_positions():
 @pytest.mark.parametrize("size", [1, 7, 15, 16])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_softmax_over_short_rows(size, dtype, monkeypatch):
-    monkeypatch.setattr(softmax, "_LANES", 16)
+    monkeypatch.setattr(softmax, "LANES", 16)
     logits = (5 * torch.randn(50, 4, size)).to(dtype).requires_grad_()
     masked = logits.masked_fill(torch.arange(size) % 3 == 2, -math.inf)
     assert_same(softmax.softmax(masked), masked.softmax(-1), [logits])

@@ -90,8 +90,13 @@ def test_bfloat16_products_stay_close():
     assert (ours - theirs).norm() < 0.1 * theirs.norm()
 
 
+@pytest.fixture(params=[8, 32])
+def either_cpu(request, monkeypatch):
+    monkeypatch.setattr("fairseq_ext.nn.packing._LANES", request.param)
+
+
 @pytest.mark.parametrize("seed", range(20))
-def test_each_token_has_a_slot_of_its_own_in_its_sentences_row(seed):
+def test_each_token_has_a_slot_of_its_own_in_its_sentences_row(seed, either_cpu):
     chance = random.Random(seed)
     count, longest = chance.randint(1, 60), chance.choice([1, 8, 32, 100])
     sides = [sentences([chance.randint(1, longest) for _ in range(count)], left) for left in (True, False)]
@@ -107,7 +112,7 @@ def test_each_token_has_a_slot_of_its_own_in_its_sentences_row(seed):
     assert rows[0] == rows[1]
 
 
-def test_rows_of_short_sentences_are_nearly_full():
+def test_rows_of_short_sentences_are_nearly_full(either_cpu):
     lengths = np.random.default_rng(0).integers(4, 14, 250).tolist()
     packing = Packed([sentences(lengths, True)], [sentences(lengths, False)], [0]).source
     assert packing.count > 0.8 * packing.rows * packing.length

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_LANES = {"AVX2": 8, "AVX512": 16}.get(torch.backends.cpu.get_cpu_capability(), 0)
+LANES = {"AVX2": 8, "AVX512": 16}.get(torch.backends.cpu.get_cpu_capability(), 0)
 _LEAST_ROWS = 128  # With fewer, padding costs more than it saves.
 
 
@@ -14,6 +14,6 @@ def softmax(logits: Tensor) -> Tensor:
     """Take the softmax over the last axis."""
     if logits.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing()):
         size = logits.size(-1)
-        if 0 < size < _LANES and logits.numel() >= _LEAST_ROWS * size:
-            return F.pad(logits, (0, _LANES - size), value=-math.inf).softmax(-1)[..., :size].contiguous()
+        if 0 < size < LANES and logits.numel() >= _LEAST_ROWS * size:
+            return F.pad(logits, (0, LANES - size), value=-math.inf).softmax(-1)[..., :size].contiguous()
     return logits.softmax(-1)

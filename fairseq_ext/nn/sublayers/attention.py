@@ -15,12 +15,12 @@ from fairseq_ext.nn.ops.dropout import Dropout
 from fairseq_ext.nn.ops.linear import Linear
 from fairseq_ext.nn.ops.norms import QkNorm
 from fairseq_ext.nn.ops.products import onednn_takes_all
-from fairseq_ext.nn.ops.softmax import softmax
+from fairseq_ext.nn.ops.softmax import LANES, softmax
 from fairseq_ext.nn.positions import Positions
 from fairseq_ext.nn.sublayers.branch import Branch
 from fairseq_ext.nn.sublayers.delight import DExTra
 
-SHORT_QUERY = 16
+SHORT_QUERY = 48 if LANES == 8 else 16
 # cuDNN's kernel is left out. It plans anew for each shape, and every batch and decoding step has another.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
