@@ -17,7 +17,7 @@ from fairseq_ext.utils.defaults import PAD
 
 # A row's length is a multiple of this, as torch's softmax is slow on a partly filled register.
 # AVX-512 holds 32 values in bfloat16. With AVX2, shorter rows are faster, since attention is quadratic.
-_LANES = 8 if LANES == 8 else 32
+_ROW_STEP = 8 if LANES == 8 else 32
 _LEAST_STEP = 16
 
 
@@ -37,9 +37,9 @@ class Places(NamedTuple):
 def _fill_rows(*sides: np.ndarray) -> list[Places]:
     """Place sentences of these lengths in rows. A sentence has the same row on every side."""
     lengths = np.stack(sides, axis=1)  # [sentences, sides]
-    room = -(-lengths.max(0) // _LANES) * _LANES
-    short = (room == _LANES).all()
-    if short and np.median(lengths.max(1)) > _LANES / 2:
+    room = -(-lengths.max(0) // _ROW_STEP) * _ROW_STEP
+    short = (room == _ROW_STEP).all()
+    if short and np.median(lengths.max(1)) > _ROW_STEP / 2:
         room *= 2  # Most rows would hold one sentence, and be half empty.
     order = np.argsort((lengths / room).max(1), kind="stable").tolist()
     sources, targets = lengths[:, 0].tolist(), lengths[:, -1].tolist()

@@ -92,7 +92,7 @@ def test_bfloat16_products_stay_close():
 
 @pytest.fixture(params=[8, 32])
 def either_cpu(request, monkeypatch):
-    monkeypatch.setattr("fairseq_ext.nn.packing._LANES", request.param)
+    monkeypatch.setattr("fairseq_ext.nn.packing._ROW_STEP", request.param)
 
 
 @pytest.mark.parametrize("seed", range(20))
