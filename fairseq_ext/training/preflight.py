@@ -38,6 +38,8 @@ def check_training(cfg: Any, model: Any) -> None:
     """Raise a UserError unless this run can train. The model may be on the meta device."""
     common = cfg.common
     check_options(read(ReportingConfig, cfg.model), "")  # A stock model has not checked them.
+    if cfg.optimizer is None:
+        raise UserError("training needs an optimiser; add one such as --optimizer fused_adam")
     if common.amp and common.fp16:
         raise UserError("--amp contradicts --fp16; drop one")
     if read(PrecisionConfig, cfg.model).bf16_autocast and (common.fp16 or common.bf16 or common.amp):

@@ -15,7 +15,7 @@ from fairseq_ext.plugin.task import DeepTranslationTask
 from fairseq_ext.training import memory
 from fairseq_ext.training.divergence import LossWatch
 from fairseq_ext.utils.errors import UserError
-from tests.helpers import fairseq, train
+from tests.helpers import SMALL, fairseq, train
 from tests.training.helpers import FAST, LAYERS, MODEL, assert_same_run, last, trace, traced, weights
 
 LM = "--arch deep_transformer_lm_tiny --decoder-layers 2 --task language_modeling --dropout 0.2 --cpu"
@@ -78,6 +78,13 @@ def test_memory_advice_in_validation(toy_data, tmp_path, monkeypatch):
     monkeypatch.setattr(DeepTranslationTask, "valid_step", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
     with pytest.raises(UserError, match="out of memory in validation; use --max-tokens-valid 200"):
         train(toy_data, tmp_path, f"{MODEL} --max-update 1")
+
+
+@pytest.mark.parametrize("arch", ["dlcl_transformer_tiny", "transformer"])
+def test_a_missing_optimiser_is_named(toy_data, tmp_path, arch):
+    flags = f"--arch {arch} {SMALL} {LAYERS} --max-tokens 400 --max-update 1 --cpu"
+    with pytest.raises(UserError, match="--optimizer fused_adam"):
+        fairseq("train", toy_data, "--save-dir", tmp_path, *flags.split())
 
 
 def blown_up(flags, rate, budget):
