@@ -64,9 +64,18 @@ def test_the_best_checkpoint_is_shipped_if_it_beats_the_average(toy_data, finish
 
 
 @pytest.mark.parametrize(
-    ("loss", "bleu", "shipped"), [(3.01, 41, [4]), (3.01, 39, [2]), (3.01, 40, [2]), (3.1, 41, [2])]
+    ("loss", "bleu", "tested", "shipped"),
+    [
+        (3.01, 41, True, [4]),
+        (3.01, 39, True, [2]),
+        (3.01, 40, True, [2]),
+        (3.1, 41, True, [2]),
+        (3.01, 41, False, [2]),  # A run that only tries a rate goes by its loss.
+    ],
 )
-def test_validation_bleu_decides_between_close_losses(toy_data, finished, monkeypatch, loss, bleu, shipped):
+def test_validation_bleu_decides_between_close_losses(
+    toy_data, finished, monkeypatch, loss, bleu, tested, shipped
+):
     def rescore(checkpoint):
         checkpoint.validation_score = 3.0 if checkpoint.updates == 2 else loss
 
@@ -77,7 +86,7 @@ def test_validation_bleu_decides_between_close_losses(toy_data, finished, monkey
     edit_checkpoints(finished, rescore)
     monkeypatch.setattr("fairseq_ext.workflows.run.weights.FEWEST_JUDGED", 2)
     monkeypatch.setattr("fairseq_ext.workflows.run.weights.validate", lambda plan, path, bleu: validate(path))
-    assert run(toy_data, finished)["averaged_updates"] == shipped
+    assert run(toy_data, finished, tested=tested)["averaged_updates"] == shipped
 
 
 @pytest.mark.slow

@@ -52,7 +52,7 @@ class Request:
     eval_flags: Sequence[str] | None = None
     dry_run: bool = option(False, "print the plan and estimates of its cost, and stop")
     train_flags: Sequence[str] = ()  # Those after --.
-    tested: bool = True  # A run that only tries a rate leaves the test sets alone.
+    tested: bool = True  # A run that only tries a rate is judged by its loss, and decodes nothing.
     fairseq_defaults: bool = False  # A language model gets fairseq's loss, optimiser and schedule, not ours.
 
     def __post_init__(self) -> None:

@@ -118,7 +118,8 @@ def _validation_bleu(plan: Plan, ours: Path, theirs: Path) -> tuple[float, float
 def _wins_close_call(plan: Plan, path: Path, loss: float, best: average.Saved) -> bool:
     """Whether the average in `path`, whose loss is only a little above the best, has the higher validation BLEU."""
     is_close = not best.maximize and best.score is not None and loss < (1 + CLOSE_SHARE) * best.score
-    if not (is_close and plan.languages and not plan.pairs and best.updates >= FEWEST_JUDGED):
+    decodes = plan.request.tested and plan.languages and not plan.pairs
+    if not (is_close and decodes and best.updates >= FEWEST_JUDGED):
         return False
     ours, theirs = _validation_bleu(plan, path, best.path)
     logger.info("validation BLEU: %.2f, and %.2f for the best checkpoint", ours, theirs)
