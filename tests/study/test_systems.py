@@ -99,7 +99,6 @@ def test_the_systems_of_the_manual_are_valid_and_all_differ(study, toy_data, tmp
         ("like = other", "like = other\nrates = 1", "drop rates or like"),
         ('cf"', "cf", "No closing quotation"),
         ("--dropout 0.1", "--max-update=5", "drop --max-update"),
-        ("--dropout 0.1", "--max-update 0%", "drop --max-update"),
         ("--aeiu-seed", "--no-such-flag", "system shuffled: unrecognized"),
     ],
 )

@@ -16,7 +16,6 @@ KEYS = ("label", "arch", "flags", "rates", "like", "against")
 MOST_LINES, LONGEST_LABEL = 10_000, 80
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}")  # It names a folder, on any file system.
 _RATE_FLAGS = ("--lr", "--learning-rate", "--max-lr")  # The last is the peak in DeLighT's commands.
-_SHARE_OF_UPDATES = re.compile(r"--max-update [1-9][0-9]{0,2}%(?!\S)")  # A faster system may get more.
 _STUDY_FLAGS = (
     "--seed",
     "--max-update",
@@ -83,7 +82,7 @@ def _system(section: configparser.SectionProxy, above: dict[str, System], where:
         rates = tuple(dict.fromkeys(map(float, section.get("rates", "").split())))
     except ValueError as error:
         raise UserError(f"{where}: {error}; write flags as in a shell, and rates as in 0.001 0.002") from None
-    _check_flags(_SHARE_OF_UPDATES.sub("", " ".join(flags)).split(), where)
+    _check_flags(flags, where)
     if (rate_flag := _among(flags, _RATE_FLAGS)) and rates:
         raise UserError(f"{where}: {rate_flag} contradicts rates; drop one")
     if like := above.get(section.get("like", "")):

@@ -70,11 +70,7 @@ def _cost_column(study: Study, key: str, fewest: int, unit: float = 1) -> list[s
 def describe(study: Study) -> str:
     """Say how the scores came about, as a caption does."""
     budget, search = study["budget"], study["search"]
-    made = [count for system in study["systems"].values() for count in values(system, "updates")]
-    ends = sorted({end(made, default=budget["updates"]) for end in (min, max)})
-    length = (
-        f"{budget['minutes']:g} minutes, in" if budget["minutes"] else " to ".join(map("{:,}".format, ends))
-    )
+    length = f"{budget['minutes']:g} minutes, in" if budget["minutes"] else f"{budget['updates']:,}"
     seeds = max(len(system["runs"]) for system in study["systems"].values())
     counts = sorted({test["references"] for test in study["tests"].values()})
     references = "one reference" if counts == [1] else f"{' or '.join(map(str, counts))} references"
