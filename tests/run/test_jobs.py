@@ -22,7 +22,7 @@ from tests.helpers import SMALL, train
 GUIDE = (ROOT / "docs" / "guide.md").read_text(encoding="utf-8")
 COMMANDS = [
     shlex.split(line, comments=True)[1:]
-    for block in re.findall(r"```sh\n(.*?)```", GUIDE.partition("\n## On real text")[0], re.S)
+    for block in re.findall(r"```sh\n(.*?)```", GUIDE, re.S)
     for line in block.replace("\\\n", " ").splitlines()
 ]
 
@@ -38,13 +38,12 @@ def results(folder):
 @pytest.mark.slow
 def test_the_guide(cli, toy_data, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(toy_data.parent / "text", tmp_path / "here"))
-    for name, origin in {"domain": "valid", "domain-test": "test", "new": "test", "mono": "train"}.items():
+    for name, origin in {"domain": "valid", "domain-test": "test", "mono": "train"}.items():
         for language in "en", "de":
             lines = (toy_data.parent / "text" / f"{origin}.{language}").read_text().splitlines(True)
             (tmp_path / "here" / f"{name}.{language}").write_text(
                 "".join(lines[:60] * (4 if name == "domain" else 1))
             )
-    (tmp_path / "here" / "glossary.tsv").write_text("dog\tKatze\n")
     outcomes = []
     for words in COMMANDS:
         if words[0] in ("run", "distill"):
