@@ -77,6 +77,15 @@ def test_the_guide(cli, toy_data, tmp_path, monkeypatch):
         assert cli(*other).refused("holds a different", "weights" if words[0] == "distill" else "--from")
     assert cli("run", "data/mixed", "--reverse", "--out", "x").refused("<bt>")
 
+    (tmp_path / "here" / "glossary.tsv").write_text("dog\tKatze\n")
+    for line in (
+        "translate runs/general/model.pt runs/tuned/model.pt --input domain-test.en --nbest 3 --json",
+        "translate runs/tuned/model.pt --input domain-test.en --terms glossary.tsv --output glossed.de",
+        "score-pairs runs/general/model.pt --source synthetic.en --target synthetic.de",
+    ):
+        outcome = cli(*line.split())
+        assert outcome.status == 0, (line, outcome.err)
+
 
 def test_fine_tuning_is_gentle_and_takes_the_architecture(toy_data, tmp_path):
     stock = train(
