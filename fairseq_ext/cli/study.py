@@ -11,6 +11,7 @@ from fairseq_ext.cli.arguments import (
     split_train_flags,
 )
 from fairseq_ext.scoring import PROTOCOLS
+from fairseq_ext.workflows.run.request import PRECISIONS
 from fairseq_ext.workflows.study.request import StudyRequest
 
 FIGURES = {
@@ -35,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "choose each rate on runs of only this many updates"
     add("--tuning-updates", type=positive_int, metavar="N", help=about)
     add("--jobs", type=positive_int, metavar="N", help="runs at once, sharing the cores")
+    add("--precision", choices=PRECISIONS, help="of every run, as for `run`")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--updates", type=positive_int, metavar="N", help=f"of each run (default: {StudyRequest.updates})")
     add("--minutes", type=positive, metavar="M", help="equal time in place of equal updates")

@@ -1,6 +1,7 @@
 """The list of systems, and what the study refuses before it trains."""
 
 import shlex
+from dataclasses import replace
 
 import pytest
 
@@ -85,6 +86,7 @@ def test_the_systems_of_the_manual_are_valid_and_all_differ(study, toy_data, tmp
         (LISTED, "", "lists no system"),
         ("[base]\n", "", "no section headers"),
         ("[other]", "[base]", "already exists"),
+        ("--dropout 0.1", "\n--short-conv", "indent a line that continues"),
         ("[other]", "[../other]", "letters, digits"),
         ("[other]", "[BASE]", "name or the label of [base]"),
         ("[other]\n", "[other]\nlabel = base\n", "name or the label of [base]"),
@@ -142,3 +144,30 @@ def test_a_dry_run_shows_each_systems_rate_and_writes_nothing(compare, toy_data,
         assert f"/runs/{run}/checkpoints" in command and shlex.split(command)[-1] == f"board/{run}"
     assert "6 run(s) in all" in caplog.text and caplog.text.count("tokens per update") == 1
     assert not (tmp_path / "out").exists()
+
+
+def test_a_flag_that_the_preset_has_already_gets_a_warning(compare, toy_data, tmp_path, caplog):
+    (tmp_path / "s.ini").write_text(
+        "[lean]\narch = lean_transformer_tiny\n"
+        "[same]\nlike = lean\nflags = --short-conv\n"
+        "[other]\nlike = lean\nflags = --no-short-conv\n"
+    )
+    assert compare(toy_data, tmp_path / "out", "--systems", tmp_path / "s.ini", "--dry-run").status == 0
+    assert "[same] trains the same model as [lean]" in caplog.text and "[other]" not in caplog.text
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16-autocast"])
+def test_every_run_gets_the_precision(compare, toy_data, tmp_path, precision):
+    flags = "--only", "dlcl", "--precision", precision, "--dry-run"
+    commands = compare(toy_data, tmp_path / "out", *flags).out.splitlines()
+    assert {"--bf16-autocast" in command for command in commands} == {precision != "fp32"}
+
+
+@pytest.mark.slow
+def test_changed_flags_of_any_begun_run_are_refused_by_the_check(study, toy_data, tmp_path):
+    request = StudyRequest(data=toy_data, out=tmp_path / "out", updates=2)
+    system = study.systems.System("a", "a", "deep_transformer_tiny", (), (0.001, 0.002), "a", None)
+    study.trials.Trial(request, system, 0.002, 2).train()  # neither the first rate nor the first seed
+    study.trials.checked(request, system)
+    with pytest.raises(ValueError, match=r"--short-conv was False and is now True; undo that or rename"):
+        study.trials.checked(request, replace(system, flags=("--short-conv",)))

@@ -24,6 +24,7 @@ class StudyRequest:
     tuning_updates: int | None = None  # if given, the rates are tried on runs of this length
     tokens_per_update: int = 1024
     jobs: int = 1
+    precision: str | None = None
     beam: int | None = None
     lenpen: float | None = None
     max_len_a: float | None = None

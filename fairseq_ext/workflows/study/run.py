@@ -68,15 +68,19 @@ def run_study(request: StudyRequest) -> str:
         "the data": data.fingerprint(),
         **{dashed(name): value for name, value in request.budget.items()},
         "--jobs": request.jobs,  # It decides the threads of a run, and so its time.
+        "--precision": request.precision,
         "the flags after --": list(request.train_flags),
     }
     folder = OutputFolder(request.out, "study", settings, settings_name="budget.json", results_name=RESULTS)
     folder.check()
     check_files(request)
     plans = []
+    first: dict[str, str] = {}  # From resolved settings to the first system that has them.
     for name, system in systems.items():
         systems[name], plan = checked(request, replace(system, rates=systems[system.tuned].rates))
         plans.append(plan)
+        if (twin := first.setdefault(repr((plan.settings, systems[name].rates)), name)) != name:
+            logger.warning("warning: [%s] trains the same model as [%s]; check its flags", name, twin)
     if request.dry_run:
         return _describe_runs(request, systems, plans)
     with folder.open():

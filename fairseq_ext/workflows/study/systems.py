@@ -14,6 +14,7 @@ from fairseq_ext.utils.text import read_lines
 
 KEYS = ("label", "arch", "flags", "rates", "like", "against")
 MOST_LINES, LONGEST_LABEL = 10_000, 80
+_FORMAT = "give each system one [name] and lines of key = value, and indent a line that continues another"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}")  # It names a folder, on any file system.
 _RATE_FLAGS = ("--lr", "--learning-rate", "--max-lr")  # The last is the peak in DeLighT's commands.
 _STUDY_FLAGS = (
@@ -105,16 +106,16 @@ def read_systems(path: Path) -> dict[str, System]:
     for line in read_lines(path):
         lines.append(line.replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
         if len(lines) > MOST_LINES:
-            raise UserError(f"{path} has over {MOST_LINES:,} lines; name a list of systems like systems.ini")
+            raise UserError(f"{path} has over {MOST_LINES:,} lines; name a list of systems")
     try:
         parser.read_file(lines, str(path))
     except configparser.Error as error:
-        raise UserError(f"{str(error)[:300]}; see systems.ini for the format") from None
+        raise UserError(f"{str(error)[:300]}; {_FORMAT}") from None
     systems: dict[str, System] = {}
     for name in parser.sections():
         systems[name] = _system(parser[name], systems, f"{path}, [{name}]")
     if not systems:
-        raise UserError(f"{path} lists no system; see systems.ini for the format")
+        raise UserError(f"{path} lists no system; {_FORMAT}")
     return systems
 
 

@@ -13,6 +13,7 @@ import zlib
 from argparse import ArgumentParser
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field, replace
+from itertools import product
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -127,6 +128,7 @@ class Trial:
             arch=self.system.arch,
             minutes=self.minutes,
             tokens_per_update=self.study.tokens_per_update,
+            precision=self.study.precision,
             protocols=self.study.protocols,
             dry_run=self.study.dry_run,
             tested=not self.short,
@@ -158,9 +160,18 @@ class Trial:
         """The same loss of the trial's model."""
         return math.inf if self.failure else self.results["validation"]["nll_loss"]
 
+    @property
+    def recipe(self) -> list[str]:
+        return [self.system.arch, *self.flags]
+
+    def check_folder(self) -> None:
+        """Refuse a folder that holds a run of other flags."""
+        if self.folder.is_dir() and self._read(OUTCOME).get("recipe") != self.recipe:
+            pipeline.checked_folder(make_plan(self.request))
+
     def train(self) -> "Trial":
         """Train and score, unless that is done. A run that gives no model is a result, and a crash is an error."""
-        recipe, search, outcome = [self.system.arch, *self.flags], self.study.search, self._read(OUTCOME)
+        recipe, search, outcome = self.recipe, self.study.search, self._read(OUTCOME)
         # A run of release 0.1, which scored otherwise, or of another search trains no further but is scored again.
         scored = "nll_loss" in self.results.get("validation", ()) and outcome.get("search", {}) == search
         if outcome.get("recipe") == recipe and (self.failure or scored):
@@ -191,8 +202,11 @@ def checked(study: StudyRequest, system: System) -> tuple[System, Plan]:
         if (system := replace(system, code=code, rates=system.rates or (plan.recipe.lr or 0.0,))) != listed:
             plan = first_plan(system)
         pipeline.checked_folder(plan)
+        for rate, seed, short in product(system.rates, study.seeds, {False, tunes_apart(study, system)}):
+            Trial(study, system, rate, seed, short=short).check_folder()
     except UserError as error:
-        raise UserError(f"system {system.name}: {error}") from None
+        mend = str(error).replace("undo that or choose another --out", "undo that or rename the system")
+        raise UserError(f"system {system.name}: {mend}") from None
     return system, plan
 
 
