@@ -85,6 +85,7 @@ def test_the_default_recipe_is_muon_unless_a_flag_rules_it_out(planned):
     [
         (3, 2_000_000, 0, "tiny", 0.0, 1024),
         (60, 2_000_000, 0, "small", 0.1, 4096),
+        (233, 7_000_000, 0, "small", 0.1, 8192),  # 420 core minutes, where docs/study.md has medium behind
         (60, 400_000, 0, "tiny", 0.3, 4096),
         (60, 2_000_000, 1, "medium", 0.3, 8192),
         (600, 130_000_000, 8, "base", 0.3, 32_768),
@@ -314,3 +315,11 @@ def test_launchers_that_cannot_work_are_refused(monkeypatch, tmp_path):
 def test_python_refuses_what_the_command_refuses(toy_data, tmp_path, keywords):
     with pytest.raises(UserError, match="must be"):
         fairseq_ext.run(toy_data, out=tmp_path, dry_run=True, **keywords)
+
+
+@pytest.mark.parametrize(("precision", "size"), [(None, "small"), ("fp32", "tiny")])
+def test_bfloat16_units_raise_the_budget_only_if_they_are_used(precision, size):
+    request = Request(data=ROOT, out=ROOT, minutes=15, precision=precision)
+    machine = devices.Machine(devices.Devices(1), 0, 1, bf16=True)
+    found = recipe.default_recipe(request, early_flags(request), 2_000_000, machine)
+    assert found.arch == f"lean_transformer_{size}"

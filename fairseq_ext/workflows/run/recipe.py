@@ -41,7 +41,7 @@ class Size(NamedTuple):
 SIZES = (
     Size(DEFAULT_ARCH, 270_000, 0, 0),
     Size("lean_transformer_small", 170_000, 40, 1_000_000),
-    Size("lean_transformer_medium", 65_000, 300, 2_000_000),
+    Size("lean_transformer_medium", 65_000, 600, 2_000_000),  # It still trails `small` at 420 on Kyoto.
     Size("lean_transformer_base", 12_000, 5_000, 30_000_000),
 )
 GROWING = Size("lean_transformer_thin", 130_000, 0, 0)  # --grow-by needs depth.
@@ -74,7 +74,8 @@ def _batch_for(tokens: float, gpus: int) -> int:
 def default_recipe(request: Request, asked: Namespace, corpus: int, machine: Machine) -> Recipe:
     """The size that suits `corpus` target tokens and the budget. A limit after `--` changes only the dropout."""
     gpus, threads = machine.gpus, min(machine.threads, MOST_THREADS)
-    cores = CORES_PER_GPU * gpus or threads**CORE_SCALING * (BF16_CORE if machine.bf16 else 1)
+    in_bf16 = machine.bf16 and request.precision != "fp32"
+    cores = CORES_PER_GPU * gpus or threads**CORE_SCALING * (BF16_CORE if in_bf16 else 1)
     budget = request.minutes * cores if request.minutes else GPU_BUDGET * gpus or CPU_BUDGET
     fitting = [size for size in SIZES if budget >= size.least_budget and corpus >= size.least_corpus]
     size = GROWING if request.grow_by else fitting[-1]
